@@ -8,8 +8,6 @@ from dataclasses import replace
 from ..report.records import Evidence, Finding
 from ..report.status import importance
 
-_ALSO = "also in "
-
 
 def merge(findings: Iterable[Finding], general: Collection[str] = ()) -> list[Finding]:
     """The findings with unique keys, most important first. `general` names the probes that give way."""
@@ -18,18 +16,18 @@ def merge(findings: Iterable[Finding], general: Collection[str] = ()) -> list[Fi
         first = by_key.get(finding.key)
         by_key[finding.key] = _with_target(first, finding) if first else finding
 
-    def claim(finding: Finding) -> tuple[int, ...]:
-        """The best proved speaks for the others, then the one that tells of most, then one with a cure."""
+    def precedence(finding: Finding) -> tuple[int, ...]:
+        """Sorts first the best proved finding, then the one with most bad edges, then one with a cure."""
         cures = any(remedy.tested and not remedy.loses for remedy in finding.remedies)
         proof = not finding.is_fault, finding.verdict != "confirmed"
         return *proof, -len(_bad_edges(finding)), not cures, finding.probe in general
 
     kept: list[tuple[Finding, set[tuple[str, str]]]] = []
-    for finding in sorted(by_key.values(), key=claim):
+    for finding in sorted(by_key.values(), key=precedence):
         edges = _bad_edges(finding)
         for index, (other, other_edges) in enumerate(kept):
             if edges and edges <= other_edges and other.probe != finding.probe:
-                kept[index] = _with_view(other, finding), other_edges
+                kept[index] = _with_other_probe(other, finding), other_edges
                 break
         else:
             kept.append((finding, edges))
@@ -37,28 +35,29 @@ def merge(findings: Iterable[Finding], general: Collection[str] = ()) -> list[Fi
 
 
 def targets_of(finding: Finding) -> set[str | None]:
-    """The names of all the targets in which it was found."""
-    notes = (e.text for e in finding.evidence if e.kind == "note")
-    return {finding.target, *(note.removeprefix(_ALSO) for note in notes if note.startswith(_ALSO))}
+    """The names of all the targets in which it was found. None stands for the host."""
+    return {finding.target, *finding.other_targets}
 
 
 def _bad_edges(finding: Finding) -> set[tuple[str, str]]:
-    """Who was let down, and by which file, or by the lack of which name."""
+    """The (importer, supplier or missing name) pairs that the finding marks as bad."""
     if finding.verdict == "cleared":
         return set()
     return {(e.source, e.target or e.name or "") for e in finding.evidence if e.bad and e.source}
 
 
 def _with_target(first: Finding, other: Finding) -> Finding:
-    """The same rule and subject, met again in another target."""
+    """`first`, extended by a finding with the same key from another target."""
     if first.is_fault != other.is_fault or (first.verdict == "cleared") != (other.verdict == "cleared"):
         return first
-    notes = [Evidence("note", f"{_ALSO}{other.target}")] if other.target not in (None, first.target) else []
-    return _joined(first, other, notes)
+    names = dict.fromkeys([*first.other_targets, other.target, *other.other_targets])
+    targets = tuple(name for name in names if name and name != first.target)
+    notes = [Evidence("note", f"also in {name}") for name in targets]
+    return replace(_joined(first, other, notes), other_targets=targets)
 
 
-def _with_view(first: Finding, other: Finding) -> Finding:
-    """The same fault, as another probe saw it."""
+def _with_other_probe(first: Finding, other: Finding) -> Finding:
+    """`first`, extended by another probe's finding of the same fault."""
     joined = _joined(first, other, [Evidence("note", f"{other.title} ({other.id})")])
     known = {remedy.changes or remedy.summary for remedy in first.remedies}
     more = tuple(remedy for remedy in other.remedies if (remedy.changes or remedy.summary) not in known)

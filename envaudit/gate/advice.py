@@ -13,26 +13,30 @@ from .parcel import Manager
 
 
 def advised(finding: Finding, manager: Manager, *, breaks_installed: bool) -> Finding:
-    """A user's remedy stays only if it was tested, since it then shows where the fault lies."""
+    """The finding with the packager's advice first. Beside advice, only tested workarounds are kept."""
     if finding.verdict == "cleared":
         return finding
-    side = "installed" if breaks_installed else "own"
-    rows = (row for row in read_table(__file__, "advice.toml")["advice"] if row.get("side", side) == side)
-    row: dict[str, Any] = next((row for row in rows if _fits(row, finding)), {})
-    steps = [s if isinstance(s, str) else s.get(manager, s["other"]) for s in row.get("steps", ())]
-    steps = [step.replace("<key>", finding.key) for step in steps]
-    workarounds = (
-        replace(
-            old, summary=f"Until then, for users: {old.summary}" if steps else old.summary, automatic=False
-        )
-        for old in finding.remedies
-        if old.tested or not steps
-    )
-    return replace(finding, remedies=(*(remedy(s, Change("advice", s)) for s in steps), *workarounds))
+    steps = _steps(finding, manager, "installed" if breaks_installed else "own")
+    remedies = [remedy(step, Change("advice", step)) for step in steps]
+    for workaround in finding.remedies:
+        if not steps:
+            remedies.append(replace(workaround, automatic=False))
+        elif workaround.tested:
+            summary = f"Until then, for users: {workaround.summary}"
+            remedies.append(replace(workaround, summary=summary, automatic=False))
+    return replace(finding, remedies=tuple(remedies))
 
 
-def _fits(row: dict[str, Any], finding: Finding) -> bool:
-    texts = {"causes": finding.cause, "evidence": "\n".join(each.text for each in finding.evidence)}
-    return any(fnmatch.fnmatchcase(finding.id, pattern) for pattern in row["rules"]) and all(
-        any(words in text for words in row[field]) for field, text in texts.items() if field in row
-    )
+def _steps(finding: Finding, manager: Manager, side: str) -> list[str]:
+    """The advice in the first row that fits the finding, worded for this package manager."""
+    for row in read_table(__file__, "advice.toml")["advice"]:
+        if _fits(row, finding, side):
+            steps = (s if isinstance(s, str) else s.get(manager, s["other"]) for s in row["steps"])
+            return [step.replace("<key>", finding.key) for step in steps]
+    return []
+
+
+def _fits(row: dict[str, Any], finding: Finding, side: str) -> bool:
+    if row.get("side", side) != side or row.get("variant", finding.variant) != finding.variant:
+        return False
+    return any(fnmatch.fnmatchcase(finding.id, pattern) for pattern in row["rules"])

@@ -58,7 +58,9 @@ def regressions(stage: Stage, files: Sequence[str]) -> list[Regression]:
     return list(found.values())
 
 
-def broken_consumers(group: Sequence[Regression], seen: Finding | None = None) -> Finding:
+def broken_consumers(
+    group: Sequence[Regression], seen: Finding | None = None, *, certain: bool = True
+) -> Finding:
     """One finding for all that a library lets down. `seen` is a probe's, which may show only a part."""
     first, shown = group[0], group[:_SHOWN]
     victims = listed(dict.fromkeys(os.path.basename(each.requester) for each in group), 2)
@@ -71,9 +73,9 @@ def broken_consumers(group: Sequence[Regression], seen: Finding | None = None) -
     own = finding(
         f"linkage.{first.failure.rule}",
         first.library,
-        "error",
-        "predicted",
-        f"{victims} would break: {what}",
+        "error" if certain else "warning",
+        "predicted" if certain else "suspected",
+        f"{victims} {'would' if certain else 'may'} break: {what}",
         cause=f"What works today would fail with {first.parcel or 'the new linker settings'}.",
         files=[*(each.supplier for each in shown), *(each.requester for each in shown)],
         evidence=map(_edge, shown),
@@ -86,6 +88,8 @@ def broken_consumers(group: Sequence[Regression], seen: Finding | None = None) -
         id=seen.id,
         key=seen.key,
         probe=seen.probe,
+        variant=seen.variant,
+        broken_file_count=seen.broken_file_count,
         verdict="confirmed" if seen.verdict == "confirmed" else "predicted",
         cause=f"{own.cause} {seen.cause}",
         culprits=tuple({culprit.path: culprit for culprit in (*own.culprits, *seen.culprits)}.values()),
@@ -100,12 +104,8 @@ def doubtful_consumers(found: Sequence[Regression]) -> Iterator[Finding]:
     for library in dict.fromkeys(each.library for each in found):
         group = [each for each in found if each.library == library]
         absent = listed(dict.fromkeys(name for each in group for name in each.unless), 3)
-        sure = broken_consumers(group)
         yield replace(
-            sure,
-            severity="warning",
-            verdict="suspected",
-            title=sure.title.replace(" would break: ", " may break: "),
+            broken_consumers(group, certain=False),
             cause=f"This works today, and fails with {group[0].parcel} unless {absent} now has the symbols.",
             caveat=f"{absent} is not installed: give its package as well",
         )

@@ -10,6 +10,7 @@ from typing import Any
 from ..errors import AuditError
 from ..report.codec import ShapeError, decode
 from ..report.records import SCHEMA_VERSION, Report
+from .migration import migrate
 
 SIZE_LIMIT = 256 << 20
 FAILURE_MARK = "scan failed: "
@@ -56,7 +57,7 @@ def parse_report(content: bytes, name: str) -> Report:
     if "findings" not in document:
         raise ReportError(name, "it is damaged: it has no list of findings")
     try:
-        return decode(Report, document)
+        return decode(Report, migrate(document))
     except ShapeError as error:
         raise ReportError(name, f"it is damaged: {error}") from error
 

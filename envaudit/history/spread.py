@@ -20,10 +20,8 @@ from .dropped import loose_ends
 
 # Saved findings name no more files than this, nor more symbols for each. What is left out may be anything.
 _FILES_NAMED, _SYMBOLS_EACH = 100, 3
-_TOTAL = re.compile(r"it breaks ([0-9][0-9,]{0,12}) files in all")
 _LIBRARY_OR_MANIFEST = re.compile(r"\.so(\.|$)|\.(icd|json|conf|cache|preload)$")
 _MODULE = re.compile(r"\.(cpython-[\w-]+|abi3t?)\.so$")
-_FIRST_LOOK = " had not been examined before"
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,7 +37,7 @@ def spread(
     """What `after`, of the new report, breaks beyond `before`. None if the old one may have had that too."""
     if not all(f.probe == "linkage" and replace(f, waiver=None).is_fault for f in (before, after)):
         return None
-    if len(before.culprits) >= _FILES_NAMED or _total(before):
+    if len(before.culprits) >= _FILES_NAMED or before.broken_file_count:
         return _by_count(before, after, old, new)
     now = victims(after)
     was = _under_new_names(before, after)
@@ -77,8 +75,11 @@ def victims(finding: Finding) -> dict[str, set[str]]:
 
 def with_first_looks(finding: Finding, strange: Collection[str]) -> Finding:
     """With a note on each victim that no earlier hook had examined, and that may have long been broken."""
-    notes = (Evidence("note", path + _FIRST_LOOK, name=path) for path in victims(finding) if path in strange)
-    return replace(finding, evidence=tuple(dict.fromkeys([*finding.evidence, *notes])))
+    paths = [path for path in victims(finding) if path in strange and path not in finding.first_examined]
+    notes = [Evidence("note", f"{path} had not been examined before", name=path) for path in paths]
+    return replace(
+        finding, first_examined=(*finding.first_examined, *paths), evidence=(*finding.evidence, *notes)
+    )
 
 
 def _under_new_names(before: Finding, after: Finding) -> dict[str, set[str]]:
@@ -111,7 +112,7 @@ def _was_whole(path: str, symbols: set[str], old: Report) -> bool:
 
 
 def _was_checked(path: str, finding: Finding, old: Report, new: Report, arrived: Collection[str]) -> bool:
-    if Evidence("note", path + _FIRST_LOOK, name=path) in finding.evidence:
+    if path in finding.first_examined:
         return False
     unread = (gap.reason.split() for gap in old.not_checked if gap.probe == TARGETS)
     if any(_holds(word, path) for words in unread for word in words):
@@ -135,17 +136,11 @@ def _holds(place: str, path: str) -> bool:
 
 def _by_count(before: Finding, after: Finding, old: Report, new: Report) -> Spread | None:
     """The hooks count only the files of one batch."""
-    was = _total(before) or len(victims(before))
+    was = before.broken_file_count or len(victims(before))
     alike = "hook" not in (old.command, new.command) and all(covers(old, t) for t in _all_targets(after, new))
-    if alike and _total(after) > was:
-        return Spread(after, f"it now breaks {counted(_total(after) - was, 'more file')}")
+    if alike and after.broken_file_count > was:
+        return Spread(after, f"it now breaks {counted(after.broken_file_count - was, 'more file')}")
     return None
-
-
-def _total(finding: Finding) -> int:
-    """How many files it breaks, if that is more than it names."""
-    matches = filter(None, (_TOTAL.fullmatch(evidence.text) for evidence in finding.evidence))
-    return sum(int(match[1].replace(",", "")) for match in matches)
 
 
 def _without(finding: Finding, paths: set[str]) -> Finding:

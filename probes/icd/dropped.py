@@ -33,6 +33,7 @@ def dropped(bench: Bench, vendor: Vendor) -> Finding | None:
         cures.append(reinstalling(bench, vendor.path))
     untested = replace(disabling(vendor), loses=vendor.label if vendor.path else "")
     fatal = bench.is_broken(vendor) and proof.verdict == "confirmed"
+    variant, cause = _cause(bench, vendor)
     return finding(
         f"{stack.api.name}.vendor-dropped",
         vendor.name,
@@ -42,7 +43,8 @@ def dropped(bench: Bench, vendor: Vendor) -> Finding | None:
         if fatal
         else f"The {stack.api.title} loader drops the {bench.noun} {vendor.label} in silence",
         target=stack.target,
-        cause=_cause(bench, vendor),
+        cause=cause,
+        variant=variant,
         files=[*vendor.files, vendor.failure.path if vendor.failure else None],
         evidence=_evidence(bench, vendor),
         remedies=[*cures, bench.tried_without(vendor, untested)],
@@ -134,19 +136,21 @@ def _severity(bench: Bench, vendor: Vendor, proof: Proof) -> Severity:
     return "info" if waiting_for_a_gpu else "warning"
 
 
-def _cause(bench: Bench, vendor: Vendor) -> str:
+def _cause(bench: Bench, vendor: Vendor) -> tuple[str, str]:
+    """The finding's variant, and its cause in words."""
     entry, failure = vendor.entry, vendor.failure
     origin = os.path.basename(entry.origin)
     if entry.flaw:
-        return f"{origin} {entry.flaw.text}."
+        return "bad-manifest", f"{origin} {entry.flaw.text}."
     if failure and failure.kind == "missing-library" and not vendor.path:
         lack = "does not exist" if "/" in failure.name else "is not on the library search path"
-        return f"{origin} names {entry.library}, which {lack}."
+        return "missing-library", f"{origin} names {entry.library}, which {lack}."
     if failure:
-        return f"{origin} names {entry.library}, which cannot be loaded: {failure.message}"
+        return "unloadable", f"{origin} names {entry.library}, which cannot be loaded: {failure.message}"
     if not vendor.has_entry_point:
-        return f"{origin} names {entry.library}, which has no entry point {bench.stack.api.entry_point}."
-    return f"{origin} names {entry.library}, but {bench.alone(vendor).detail}."
+        symbol = bench.stack.api.entry_point
+        return "no-entry-point", f"{origin} names {entry.library}, which has no entry point {symbol}."
+    return "rejected", f"{origin} names {entry.library}, but {bench.alone(vendor).detail}."
 
 
 def _evidence(bench: Bench, vendor: Vendor) -> Iterator[Evidence]:

@@ -86,7 +86,7 @@ def _finding(audit: Audit, fault: Fault, copies: Copies, working: list[Case]) ->
     releases = []
     if symptom.rule == "missing-library" and not symptom.good:
         releases = copies.other_releases(symptom.name, symptom.process, symptom.failures[0].requester)
-    return finding(
+    found = finding(
         f"linkage.{symptom.rule}",
         min(each.subject for each in fault.symptoms),
         fault.severity,
@@ -98,6 +98,7 @@ def _finding(audit: Audit, fault: Fault, copies: Copies, working: list[Case]) ->
         evidence=dict.fromkeys(wording.evidence(fault)),
         remedies=remedies,
     )
+    return replace(found, broken_file_count=wording.broken_file_count(fault))
 
 
 def _coverage(target: Target, survey: Survey) -> Iterator[Result]:

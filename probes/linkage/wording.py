@@ -163,10 +163,15 @@ def evidence(fault: Fault) -> Iterator[Evidence]:
     if witness.loaded and (place := witness.loaded.place) and place.source == "LD_LIBRARY_PATH":
         entry = place.entry or f"an empty entry, which stands for the working folder {place.folder}"
         yield Evidence("variable", f"LD_LIBRARY_PATH has {entry}", name="LD_LIBRARY_PATH")
-    if len(fault.symptoms) > _FILES_NAMED:
-        yield Evidence(
-            "note", f"it breaks {counted(len({s.case.name for s in fault.symptoms}), 'file')} in all"
-        )
+    if count := broken_file_count(fault):
+        yield Evidence("note", f"it breaks {counted(count, 'file')} in all")
+
+
+def broken_file_count(fault: Fault) -> int:
+    """How many files the fault breaks, or 0 if the finding names them all."""
+    if len(fault.symptoms) <= _FILES_NAMED:
+        return 0
+    return len({symptom.case.name for symptom in fault.symptoms})
 
 
 def _edge(symptom: Symptom, failure: Failure) -> Evidence:

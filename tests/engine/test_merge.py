@@ -16,6 +16,7 @@ def test_the_same_key_in_two_targets_is_one_finding():
     first, second = (finding("a.rule", target=path, culprits=(Culprit(path),)) for path in ("/one", "/two"))
     (merged,) = merge([first, second])
     assert [culprit.path for culprit in merged.culprits] == ["/one", "/two"]
+    assert (merged.target, merged.other_targets) == ("/one", ("/two",))
 
 
 def test_a_pass_in_one_target_does_not_hide_a_fault_in_another():

@@ -67,6 +67,14 @@ class Finding:
     experiments: tuple[Experiment, ...] = ()
     remedies: tuple[Remedy, ...] = ()
     waiver: Waiver | None = None
+    variant: str = ""
+    """Which of its rule's cases this is, such as "no-entry-point". Empty for a rule with one case."""
+    other_targets: tuple[str, ...] = ()
+    """The targets besides `target` in which it was found."""
+    broken_file_count: int = 0
+    """How many files it breaks, where those are more than `culprits` lists. Otherwise 0."""
+    first_examined: tuple[str, ...] = ()
+    """The broken files that no earlier hook had examined, and that may have been broken for long."""
 
     @property
     def is_fault(self) -> bool:
