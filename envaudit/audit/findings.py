@@ -18,6 +18,7 @@ def finding(
     *,
     target: Target | None = None,
     cause: str = "",
+    established: bool = True,
     caveat: str = "",
     variant: str = "",
     files: Iterable[str | None] = (),
@@ -28,11 +29,13 @@ def finding(
 
     `subject` completes the key, so it holds no version, root or home folder. `files` are those on either
     side of the fault; the scan resolves their links and finds their packages. `remedies` go from the
-    narrowest to the widest, and None (one that failed its trial) is dropped.
+    narrowest to the widest, and None (one that failed its trial) is dropped. Without a `cause`, or with
+    `established=False` where that text only describes the failure, the cause search looks for one.
     """
     if isinstance(proof, str):
         proof = Proof(proof)
     cleared = proof.verdict == "cleared"
+    known = established and (bool(cause) or proof.verdict == "predicted")
     return Finding(
         id=rule,
         key=f"{rule}:{subject}",
@@ -41,6 +44,7 @@ def finding(
         verdict=proof.verdict,
         title=title,
         cause=cause,
+        cause_kind="files" if known else "unknown",
         caveat=caveat or proof.caveat,
         variant=variant,
         target=target.name if target else None,

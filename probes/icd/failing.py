@@ -37,6 +37,7 @@ def broken(bench: Bench, vendor: Vendor) -> Finding:
         f"The {stack.api.title} {bench.noun} {vendor.label} {verb(outcome, plural=False)} by itself",
         target=stack.target,
         cause=_cause(outcome, cure),
+        established=False,
         files=[*vendor.files, *_intruders(bench, trial, cure)],
         evidence=_evidence(outcome, _intruders(bench, trial, cure)),
         remedies=[
@@ -75,6 +76,7 @@ def conflict(bench: Bench, found: Conflict[Vendor]) -> Finding:
         f"{stack.api.title} programs {'' if strikes else 'can '}{what} when {when}",
         target=stack.target,
         cause=cause.text,
+        established=bool(cause.evidence or cause.files),
         files=[*(file for vendor in case.members for file in vendor.files), *cause.files],
         evidence=[*cause.evidence, *order],
         remedies=[
@@ -123,6 +125,7 @@ def loader_broken(stack: Stack, trial: Canary, control: Canary) -> Finding:
         f"{stack.api.title} {verb(outcome, plural=False)}, and no {stack.api.noun} is to blame",
         target=stack.target,
         cause=_cause(outcome, cure),
+        established=False,
         files=[stack.loader],
         evidence=_evidence(outcome, []),
         remedies=[cure],

@@ -10,6 +10,7 @@ from .remedy import Remedy
 
 Severity = Literal["error", "warning", "info"]
 Verdict = Literal["confirmed", "predicted", "suspected", "cleared"]
+CauseKind = Literal["files", "setting", "limit", "unknown"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,6 +68,10 @@ class Finding:
     experiments: tuple[Experiment, ...] = ()
     remedies: tuple[Remedy, ...] = ()
     waiver: Waiver | None = None
+    cause_kind: CauseKind = "unknown"
+    """Where the cause lies: in what is installed, in a variable of the process, or in a resource limit."""
+    explains: tuple[str, ...] = ()
+    """The keys of the findings that were merged into this one, because they have the same cause."""
     variant: str = ""
     """Which of its rule's cases this is, such as "no-entry-point". Empty for a rule with one case."""
     other_targets: tuple[str, ...] = ()
