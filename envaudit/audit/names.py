@@ -4,13 +4,38 @@ from __future__ import annotations
 
 import os
 import re
+from typing import NamedTuple
 
 # A wheel's bundled library gets a hash, and an extension module the interpreter's tag.
 _HASH = r"[-.][0-9a-f]{8}"
 _HASHES = re.compile(rf"({_HASH})+(?=\.so)")
-_DECORATION = re.compile(rf"({_HASH})*(\.(cpython-[\w-]+|abi3t?))?\.so(\.[\w.]*)?$")
+_PYTHON_TAG = r"\.(?P<tag>abi3t?|cpython-(?P<version>\d+t?)[a-z]*(?:-[\w-]+)?)"
+_MODULE = re.compile(rf"(?P<name>\w+)(?:{_PYTHON_TAG})?\.so")
+_DECORATION = re.compile(rf"({_HASH})*({_PYTHON_TAG})?\.so(\.[\w.]*)?$")
 _RELEASE = re.compile(r"[-_.]r?\d[\d.]*$")
 _NAMESPACE = re.compile(r"_Z(?:T[VIS])?NK?(\d+)|_*[A-Za-z][a-z0-9]+(?=[A-Z_])|_*[A-Za-z][A-Z0-9]*(?=_)")
+
+
+class ModuleName(NamedTuple):
+    """The parts of an extension module's file name."""
+
+    name: str
+    tag: str | None
+    """Such as "abi3" or "cpython-312-x86_64-linux-gnu". Without one, the file may be a plain library."""
+    version: str | None
+    """That of the one interpreter which imports it, such as "312" or "313t"."""
+
+
+def module_name(path: str) -> ModuleName | None:
+    """None if Python would import no file of this name."""
+    found = _MODULE.fullmatch(os.path.basename(path))
+    return ModuleName(found["name"], found["tag"], found["version"]) if found else None
+
+
+def is_tagged_module(path: str) -> bool:
+    """Whether the name alone shows that the file is an extension module."""
+    module = module_name(path)
+    return module is not None and module.tag is not None
 
 
 def stem(path: str) -> str:

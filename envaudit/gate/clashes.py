@@ -10,6 +10,7 @@ from pathlib import Path
 
 from ..audit.findings import finding
 from ..audit.targets.files import ELF_MAGIC
+from ..host.packages.dpkg import Dpkg
 from ..host.packages.rpmheader import HeaderError
 from ..report.records import Evidence, Finding, NotChecked
 from ..report.words import listed
@@ -17,7 +18,7 @@ from .dependencies import Dependencies
 from .parcel import Digest, Parcel
 from .staging import Stage
 from .store import Member
-from .transaction import Diversions, refers_to, rule_each_other_out
+from .transaction import destination, refers_to, rule_each_other_out
 
 _SHOWN, _CHUNK = 10, 1 << 20
 _REFUSING = ("rpm", "dpkg")
@@ -55,13 +56,13 @@ def _among_the_new(stage: Stage) -> Iterator[_Clash]:
 def _with_the_installed(stage: Stage) -> Iterator[_Clash]:
     done, root = stage.transaction, stage.before.root
     taken = {path for path in done.laid if root.exists(path) or root.readlink(path) is not None}
-    names, moved = set(map(os.path.basename, taken)), Diversions(root)
+    names, dpkg = set(map(os.path.basename, taken)), Dpkg(root)
     staying = (p for manager in done.installed for p in done.afterwards(manager) if p not in done.replaces)
     for old in staying if taken else ():
         with contextlib.suppress(HeaderError, OSError, ValueError):
             # Few packages have any of these names, and only their paths are worth resolving.
             paths = [path for path in old.listed() if path.rpartition("/")[2] in names]
-            real = {p: entry for p in paths if (entry := root.entry(moved.path(p, old))) in taken}
+            real = {p: entry for p in paths if (entry := root.entry(destination(dpkg, p, old))) in taken}
             shipped = old.shipped() if real else {}
             for path, entry in real.items():
                 new, member = done.laid[entry][-1]

@@ -14,11 +14,11 @@ from pathlib import Path
 from ..audit.targets.files import binaries_in
 from ..errors import AuditError
 from ..host import python
+from ..host.packages import installed
 from ..host.python import PythonEnvironment
 from ..host.root import Root
 from ..linker import Linker
 from .formats import unpack_all, wheel
-from .installed import installed
 from .ldconfig import Cached, Ldconfig
 from .overlay import Overlay
 from .parcel import Parcel

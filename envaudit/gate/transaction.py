@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import hashlib
-import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from ..errors import AuditError
+from ..host.packages.dpkg import Dpkg
 from ..host.root import Root
 from .overlay import Overlay
 from .parcel import Manager, Parcel, Relation
@@ -55,9 +55,9 @@ def install(
         olds = installed[parcel.manager]
         done.replaces[parcel] = [old for old in olds if _same_package(parcel, old) or _obsoletes(parcel, old)]
     _leave_out_rivals(done)
-    moved = Diversions(base)
+    dpkg = Dpkg(base)
     kept = {path for new, olds in done.replaces.items() for old in olds for path in _kept(base, old, new)}
-    _take_away(done, overlay, moved, kept)
+    _take_away(done, overlay, dpkg, kept)
     for parcel in done.replaces:
         # Links first: other members may lie behind them.
         for member in sorted(packages[parcel], key=lambda member: member.link is None):
@@ -66,7 +66,7 @@ def install(
                     f"{member.path} was edited here, so the copy in {parcel} would not replace it."
                 )
             else:
-                _lay(done, overlay, parcel, member, moved.path(member.path, parcel))
+                _lay(done, overlay, parcel, member, destination(dpkg, member.path, parcel))
     return done
 
 
@@ -127,14 +127,14 @@ def _kept(base: Root, old: Parcel, new: Parcel) -> Iterator[str]:
                     yield path
 
 
-def _take_away(done: Transaction, overlay: Overlay, moved: Diversions, kept: set[str]) -> None:
+def _take_away(done: Transaction, overlay: Overlay, dpkg: Dpkg, kept: set[str]) -> None:
     # What a new package owns without shipping it, such as a link that a scriptlet makes, stays.
     still_owned = {path for parcel in done.replaces for path in parcel.listed()}
     for parcel, olds in done.replaces.items():
         for old in olds:
             for path in set(old.listed()) - kept - still_owned:
                 with contextlib.suppress(OSError, ValueError):
-                    real = overlay.entry(moved.path(path, old))
+                    real = overlay.entry(destination(dpkg, path, old))
                     # dpkg lists /lib as a folder in each package that uses it, though it is a link.
                     if not overlay.is_dir(real):
                         done.removed[real] = parcel
@@ -152,13 +152,6 @@ def _lay(done: Transaction, overlay: Overlay, parcel: Parcel, member: Member, pa
         done.laid.setdefault(real, []).append((parcel, member))
 
 
-class Diversions:
-    """dpkg-divert sends every package's copy of a file elsewhere, but that of the package which asked."""
-
-    def __init__(self, root: Root) -> None:
-        lines = (root.read_text("/var/lib/dpkg/diversions") or "").splitlines()
-        self._moves = dict(zip(lines[::3], zip(lines[1::3], lines[2::3], strict=False), strict=False))
-
-    def path(self, path: str, parcel: Parcel) -> str:
-        elsewhere, asker = self._moves.get(path, (path, parcel.name))
-        return os.path.normpath(elsewhere) if parcel.manager == "dpkg" and asker != parcel.name else path
+def destination(dpkg: Dpkg, path: str, parcel: Parcel) -> str:
+    """Where the package's file goes, which a diversion may change."""
+    return dpkg.destination(path, parcel.name) if parcel.manager == "dpkg" else path

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import os
-import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from ..audit.merge import targets_of
-from ..audit.names import is_bundled
+from ..audit.names import is_bundled, module_name
 from ..audit.target import Target
 from ..audit.targets import Loading
 from ..audit.targets.modules import python_target
@@ -18,8 +17,6 @@ from ..host import python
 from ..report.records import Finding
 from ..scenario import Environment, Scenario
 from .staging import Stage
-
-_MODULE = re.compile(r"(\w+)(\.abi3t?|\.cpython-[\w-]+)?\.so")
 
 
 class Wheels:
@@ -78,10 +75,9 @@ class Wheels:
 
     def _is_entry(self, path: str) -> bool:
         """A command; or, with no Python to say so, what seems to be a module."""
-        folder, name = os.path.split(path)
-        if os.path.basename(folder) == "bin" and "-packages/" not in path:
+        if os.path.basename(os.path.dirname(path)) == "bin" and "-packages/" not in path:
             return True
-        if self._stage.python is None and (named := _MODULE.fullmatch(name)):
+        if self._stage.python is None and (module := module_name(path)):
             with contextlib.suppress(ElfError):
-                return bool(named[2]) or self._stage.after.linker.elf(path).defines(f"PyInit_{named[1]}")
+                return bool(module.tag) or self._stage.after.linker.elf(path).defines(f"PyInit_{module.name}")
         return False

@@ -11,7 +11,7 @@ from collections.abc import Callable, Collection, Hashable, Iterable
 from dataclasses import dataclass, replace
 
 from ..audit.merge import targets_of
-from ..audit.names import family
+from ..audit.names import family, is_tagged_module
 from ..report.records import Evidence, Finding, Report
 from ..report.status import TARGETS
 from ..report.words import counted, listed
@@ -21,7 +21,6 @@ from .dropped import loose_ends
 # Saved findings name no more files than this, nor more symbols for each. What is left out may be anything.
 _FILES_NAMED, _SYMBOLS_EACH = 100, 3
 _LIBRARY_OR_MANIFEST = re.compile(r"\.so(\.|$)|\.(icd|json|conf|cache|preload)$")
-_MODULE = re.compile(r"\.(cpython-[\w-]+|abi3t?)\.so$")
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,7 +66,7 @@ def victims(finding: Finding) -> dict[str, set[str]]:
     # A program or a module that fails through a library has no edge of its own.
     for path in (culprit.path for culprit in finding.culprits):
         name = os.path.basename(path)
-        is_user = _MODULE.search(name) or not _LIBRARY_OR_MANIFEST.search(name)
+        is_user = is_tagged_module(name) or not _LIBRARY_OR_MANIFEST.search(name)
         if is_user and all(edge.target != path for edge in edges):
             found.setdefault(path, set())
     return found

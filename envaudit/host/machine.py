@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 from collections.abc import Mapping
 
@@ -20,13 +21,14 @@ _ARCHITECTURES = {
     183: ("aarch64", "aarch64_be"),
     243: ("riscv64", "riscv64"),
 }
+_RELEASE_LIMIT = 1 << 16
 _ALWAYS_THERE = ("/bin/sh", "/usr/bin/env", "/lib64/libc.so.6", "/usr/lib*/libc.so.6", "/lib/*/libc.so.6")
 
 
 def describe(root: Root, env: Mapping[str, str]) -> Host:
     """A foreign root is described by its own files alone: it has no kernel, user or variables."""
     release = os_release(root)
-    distribution = release.get("PRETTY_NAME") or f"{release.get('NAME', '')} {release.get('VERSION_ID', '')}"
+    distribution = release.get("pretty_name") or f"{release.get('name', '')} {release.get('version_id', '')}"
     if not root.live:
         name = (root.read_text("/etc/hostname", 256) or "").strip() or os.path.basename(root.folder)
         return Host(name=name, distribution=distribution.strip(), architecture=_architecture(root))
@@ -43,10 +45,19 @@ def describe(root: Root, env: Mapping[str, str]) -> Host:
 
 
 def os_release(root: Root) -> dict[str, str]:
-    """The fields of os-release(5), such as `ID`, `ID_LIKE` and `VERSION_ID`. Empty if there is none."""
-    text = root.read_text("/etc/os-release", 1 << 16) or root.read_text("/usr/lib/os-release", 1 << 16) or ""
-    pairs = (line.strip().partition("=") for line in text.splitlines())
-    return {name: value.strip("\"'") for name, equals, value in pairs if equals and not name.startswith("#")}
+    """The fields of os-release(5) by their names in lower case. Empty if the file is missing or damaged."""
+    import distro
+
+    for path in ("/etc/os-release", "/usr/lib/os-release"):
+        status = root.stat(path)
+        if status and 0 < status.st_size <= _RELEASE_LIMIT:
+            # The file is named here, since distro's `root_dir` would follow an absolute link out of the tree.
+            reader = distro.LinuxDistribution(
+                os_release_file=root.host_path(path), include_lsb=False, include_uname=False
+            )
+            with contextlib.suppress(OSError, ValueError):
+                return reader.os_release_info()
+    return {}
 
 
 def _architecture(root: Root) -> str:

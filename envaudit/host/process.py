@@ -58,47 +58,50 @@ def root_of(pid: int) -> Root:
     except FileNotFoundError:
         shared = not os.path.exists(f"/proc/{pid}/root")
     except OSError as error:
-        raise _unreadable(pid, error) from None
+        raise _unreadable(pid, denied=isinstance(error, PermissionError)) from None
     return Root() if shared else ProcessRoot(pid)
 
 
 def inspect(root: Root, pid: int) -> RunningProcess:
     """Raises `AuditError` if there is no such process, or it may not be read."""
+    import psutil
+
     folder = Path(f"/proc/{pid}")
     try:
         # The kernel writes the paths of a chrooted process as they are seen from outside.
         outside = os.readlink(folder / "root").rstrip("/")
+        # psutil drops the mark of a deleted file, and splits a lone argument at its spaces.
         executable = _file(root, os.readlink(folder / "exe").removeprefix(outside))
-        cwd = os.readlink(folder / "cwd").removeprefix(outside) or "/"
-        maps, environ, cmdline = (
-            os.fsdecode((folder / n).read_bytes()) for n in ("maps", "environ", "cmdline")
-        )
-    except OSError as error:
-        raise _unreadable(pid, error) from None
+        maps = os.fsdecode((folder / "maps").read_bytes())
+        cmdline = os.fsdecode((folder / "cmdline").read_bytes())
+        process = psutil.Process(pid)
+        cwd = process.cwd().removeprefix(outside) or "/"
+        env = process.environ()
+    except (OSError, psutil.Error) as error:
+        raise _unreadable(pid, denied=isinstance(error, PermissionError | psutil.AccessDenied)) from None
     files = (_file(root, path.removeprefix(outside)) for path in code_files(maps))
-    pairs = (entry.partition("=") for entry in environ.split("\0"))
     return RunningProcess(
         pid=pid,
         executable=executable,
         libraries=tuple(file for file in files if file != executable),
         cwd=cwd,
         arguments=tuple(cmdline.rstrip("\0").split("\0")),
-        env={name: value for name, equals, value in pairs if name and equals},
+        env=env,
     )
 
 
 def pointed_at(pid: int, path: str, offsets: Iterable[int]) -> set[str]:
-    """The files into which some pointers lead. Each lies so far after the start of the mapped file `path`.
+    """The files that the pointers at these offsets from the start of the mapped file `path` lead into.
 
     Raises `OSError` without the right to trace the process.
     """
     outside = os.readlink(f"/proc/{pid}/root").rstrip("/")
-    rows = (line.split(None, 5) for line in os.fsdecode(Path(f"/proc/{pid}/maps").read_bytes()).split("\n"))
-    spans = [
-        (range(*(int(bound, 16) for bound in row[0].split("-"))), row[5].removeprefix(outside))
-        for row in rows
-        if len(row) == 6
-    ]
+    spans = []
+    for line in os.fsdecode(Path(f"/proc/{pid}/maps").read_bytes()).split("\n"):
+        addresses, *columns = line.split(None, 5) or [""]
+        if len(columns) == 5:
+            start, end = (int(bound, 16) for bound in addresses.split("-"))
+            spans.append((range(start, end), columns[-1].removeprefix(outside)))
     starts = [span.start for span, file in spans if file == path][:1]
     with open(f"/proc/{pid}/mem", "rb", buffering=0) as memory:
         words = [os.pread(memory.fileno(), 8, start + offset) for start in starts for offset in offsets]
@@ -129,9 +132,9 @@ def _file(root: Root, shown: str) -> MappedFile:
     return MappedFile(path, "replaced" if root.exists(path) else "deleted")
 
 
-def _unreadable(pid: int, error: OSError) -> AuditError:
+def _unreadable(pid: int, *, denied: bool) -> AuditError:
     if not os.path.isdir(f"/proc/{pid}"):
         return AuditError(f"there is no process {pid}")
-    if isinstance(error, PermissionError):
+    if denied:
         return AuditError(f"process {pid} may not be read: run envaudit as its user, or with sudo")
     return AuditError(f"process {pid} runs no program: it has ended, or it is a kernel thread")

@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
+from .packages import conda
 from .root import Root
 
 _INTERPRETER = re.compile(r"python(\d(?:\.\d+)?t?)?")
@@ -32,7 +33,7 @@ def is_venv(root: Root, folder: str) -> bool:
 
 
 def is_conda(root: Root, folder: str) -> bool:
-    return root.is_dir(f"{folder}/conda-meta")
+    return conda.is_prefix(root, folder)
 
 
 def in_prefix(root: Root, prefix: str, env: Mapping[str, str]) -> PythonEnvironment | None:

@@ -4,24 +4,22 @@ from __future__ import annotations
 
 import errno
 import os
-import re
 import subprocess
 
+from ..host.packages.dpkg import DIVERSIONS, Dpkg
 from ..host.root import Root
 
-_DATABASE = "/var/lib/dpkg"
 _PATH = "/usr/sbin:/usr/bin:/sbin:/bin"
 
 
 def needed(root: Root, path: str) -> bool:
-    """For a file that dpkg owns. It leaves a conffile deleted, and cannot divert one, nor a file twice."""
-    status = root.read_text(f"{_DATABASE}/status", 256 << 20) or ""
-    conffile = re.search(rf"^ {re.escape(path)} (?:[0-9a-f]{{32}}|newconffile)", status, re.MULTILINE)
-    return not conffile and path not in _diverted(root)
+    """Whether a file that dpkg owns has to be diverted. A conffile and a diverted file cannot be."""
+    dpkg = Dpkg(root)
+    return not dpkg.is_conffile(path) and path not in dpkg.diversions
 
 
 def database(root: Root) -> str:
-    return root.host_path(f"{_DATABASE}/diversions")
+    return root.host_path(DIVERSIONS)
 
 
 def add(root: str, path: str, aside: str) -> None:
@@ -29,13 +27,9 @@ def add(root: str, path: str, aside: str) -> None:
 
 
 def remove(root: str, path: str, aside: str) -> None:
-    if _diverted(Root(root)).get(path) == aside:
+    diversion = Dpkg(Root(root)).diversions.get(path)
+    if diversion and diversion.destination == aside:
         _divert(root, "--remove", path, aside)
-
-
-def _diverted(root: Root) -> dict[str, str]:
-    lines = (root.read_text(f"{_DATABASE}/diversions") or "").split("\n")
-    return dict(zip(lines[::3], lines[1::3], strict=False))
 
 
 def _divert(root: str, action: str, path: str, aside: str) -> None:

@@ -2,25 +2,23 @@
 
 from __future__ import annotations
 
-import json
+import collections
+import functools
 import os
-import re
-from collections.abc import Iterator, Sequence
-from pathlib import PurePosixPath
+from collections.abc import Sequence
+from typing import cast
 
 from ..audit.context import Audit
 from ..data import read_table
 from ..errors import AuditError
-from ..gate.installed import installed
-from ..gate.parcel import Dependency, Parcel, Relation
 from ..host import python
 from ..host.machine import os_release
-from ..host.root import Root
+from ..host.packages import conda, installed
+from ..host.packages.metadata import Manager, PackageInfo, bare_name
+from ..host.packages.pip import normalize_name
 from ..host.user import invoking_user
 from ..report.records import Finding
 from ..report.words import shell_word
-
-_AFTER_NAME = re.compile(r"[\s<>=!~].*", re.DOTALL)
 
 
 class Managers:
@@ -45,28 +43,34 @@ class Managers:
         )
 
     def takes_along(self, manager: str, name: str) -> tuple[str, ...]:
-        """Those that would be left without something that they require. pip leaves them in place, broken."""
+        """The packages that require this one, directly or not. pip leaves them in place, broken."""
+        folders = self._folders(manager, name)
+        read = functools.partial(installed, self._audit.root, cast("Manager", manager), folders)
         try:
-            parcels = self._audit.once(
-                ("installed", manager, self._prefix, name), lambda: self._installed(manager, name)
-            )
+            packages = self._audit.once(("installed", manager, folders), read)
         except AuditError:
             return ("others that are unknown, since the package database cannot be read",)
-        return dependants(parcels, name)
+        return dependants(packages, _comparable(manager, name))
 
     def _tool(self, manager: str) -> str:
         if manager == "rpm":
             release = os_release(self._audit.root)
-            return "zypper" if "suse" in release.get("ID", "") + release.get("ID_LIKE", "") else "dnf"
+            return "zypper" if "suse" in release.get("id", "") + release.get("id_like", "") else "dnf"
         return "apt" if manager == "dpkg" else manager
 
     def _files_of(self, name: str) -> list[str]:
-        return [c.path for c in self._finding.culprits if c.package and c.package.name == _bare(name)]
+        """The finding's culprits that this package owns."""
+        paths = []
+        for culprit in self._finding.culprits:
+            owner = culprit.package
+            if owner and _comparable(owner.manager, owner.name) == _comparable(owner.manager, name):
+                paths.append(culprit.path)
+        return paths
 
     def _conda_prefix(self, name: str) -> str:
         """The one that holds the package, which need not be the one that was scanned."""
-        folders = (str(folder) for path in self._files_of(name) for folder in PurePosixPath(path).parents)
-        own = next((folder for folder in folders if python.is_conda(self._audit.root, folder)), None)
+        prefixes = (conda.prefix_above(self._audit.root, path) for path in self._files_of(name))
+        own = next(filter(None, prefixes), None)
         return own or self._prefix or self._audit.env.get("CONDA_PREFIX", "PREFIX")
 
     def _python(self, name: str) -> python.PythonEnvironment | None:
@@ -74,66 +78,34 @@ class Managers:
         found = next(filter(None, (python.around(root, path, env) for path in self._files_of(name))), None)
         return found or (python.in_prefix(root, self._prefix, env) if self._prefix else None)
 
-    def _installed(self, manager: str, name: str) -> list[Parcel]:
-        root = self._audit.root
-        if manager == "pip":
-            return installed(root, "pip", environment.sites if (environment := self._python(name)) else ())
+    def _folders(self, manager: str, name: str) -> tuple[str, ...]:
+        """Where conda or pip keeps the database that has this package."""
         if manager == "conda":
-            return list(_from_conda(root, self._conda_prefix(name)))
-        return (
-            list(_from_pacman(root))
-            if manager == "pacman"
-            else installed(root, "rpm" if manager == "rpm" else "dpkg")
-        )
+            return (self._conda_prefix(name),)
+        environment = self._python(name) if manager == "pip" else None
+        return environment.sites if environment else ()
 
 
-def dependants(parcels: Sequence[Parcel], name: str) -> tuple[str, ...]:
-    """Versions are passed over: what is installed is taken to fit together."""
-    wanted_files = {
-        c.name for p in parcels for need in p.requires for c in need.choices if c.name.startswith("/")
-    }
-    suppliers: dict[str, set[str]] = {}
-    for parcel in parcels:
-        files = wanted_files.intersection(parcel.listed()) if wanted_files else ()
-        for offered in (parcel.name, *(relation.name for relation in parcel.provides), *files):
-            suppliers.setdefault(_canonical(offered), set()).add(parcel.name)
-    needs = [
-        (parcel.name, {p for choice in need.choices for p in suppliers.get(_canonical(choice.name), ())})
-        for parcel in parcels
-        for need in parcel.requires
-        if not need.weak
+def dependants(packages: Sequence[PackageInfo], name: str) -> tuple[str, ...]:
+    """The packages that would lose a requirement with the named one. Versions are taken to fit together."""
+    needs = [(package, need) for package in packages for need in package.requires if not need.weak]
+    files = {choice.name for _, need in needs for choice in need.choices if choice.name.startswith("/")}
+    suppliers: dict[str, set[str]] = collections.defaultdict(set)
+    for package in packages:
+        own_files = files.intersection(package.listed()) if files else ()
+        for offered in (package.name, *(relation.name for relation in package.provides), *own_files):
+            suppliers[offered].add(package.name)
+    met_by = [
+        (package.name, {supplier for choice in need.choices for supplier in suppliers[choice.name]})
+        for package, need in needs
     ]
-    gone = first = {parcel.name for parcel in parcels if _canonical(parcel.name) == _canonical(name)}
-    while more := {asker for asker, met_by in needs if met_by and met_by <= gone} - gone:
-        gone = gone | more
-    return tuple(sorted(gone - first))
+    gone = {name}
+    while more := {asker for asker, names in met_by if names and names <= gone} - gone:
+        gone |= more
+    return tuple(sorted(gone - {name}))
 
 
-def _canonical(name: str) -> str:
-    return name.lower().replace("_", "-")
-
-
-def _bare(requirement: str) -> str:
-    return _AFTER_NAME.sub("", requirement)
-
-
-def _parcel(name: str, requires: Sequence[str], provides: Sequence[str] = ()) -> Parcel:
-    needs = tuple(Dependency((Relation(_bare(need)),)) for need in requires)
-    return Parcel(name, "", "tree", provides=tuple(Relation(_bare(p)) for p in provides), requires=needs)
-
-
-def _from_conda(root: Root, prefix: str) -> Iterator[Parcel]:
-    for name in root.listdir(f"{prefix}/conda-meta"):
-        try:
-            record = json.loads(root.read_text(f"{prefix}/conda-meta/{name}", 128 << 20) or "")
-            yield _parcel(str(record["name"]), list(map(str, record["depends"])))
-        except (ValueError, KeyError, TypeError, RecursionError):
-            continue
-
-
-def _from_pacman(root: Root) -> Iterator[Parcel]:
-    for path in root.glob("/var/lib/pacman/local/*/desc"):
-        sections = (section.split("\n") for section in (root.read_text(path) or "").strip().split("\n\n"))
-        fields = {lines[0]: lines[1:] for lines in sections}
-        if fields.get("%NAME%"):
-            yield _parcel(fields["%NAME%"][0], fields.get("%DEPENDS%", ()), fields.get("%PROVIDES%", ()))
+def _comparable(manager: str, requirement: str) -> str:
+    """The name in a requirement, spelt as the manager's database has it."""
+    name = bare_name(requirement)
+    return normalize_name(name) if manager == "pip" else name

@@ -172,7 +172,9 @@ def _opens_driver(audit: Audit, target: Target) -> bool:
         users = libraries.table()["python"]["users"]
         own = (audit.linker.locate(DRIVER, target.scenario) or "").startswith(f"{target.prefix}/lib/libcuda")
         return own or any(
-            name in users for site in target.site_packages for name in pip.installed(audit.root, site)
+            each.name in users
+            for site in target.site_packages
+            for each in pip.distributions(audit.root, site)
         )
     if target.kind in ("program", "library"):
         with contextlib.suppress(ElfError):

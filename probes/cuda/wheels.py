@@ -3,24 +3,21 @@
 from __future__ import annotations
 
 import base64
-import csv
 import hashlib
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from envaudit.audit.findings import remedy
+from envaudit.host.packages import pip
 from envaudit.host.root import Root
 from envaudit.report.records import Change, Evidence, Remedy
 from envaudit.report.words import listed
 
 from . import libraries
 from .suspicion import Suspicion
-
-_FOLDER = re.compile(r"(nvidia[_.]\w+)-([^-]+)\.dist-info", re.IGNORECASE)
-_HEADER_LIMIT = 64 << 10
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,15 +45,16 @@ class Overwrite:
 
 
 def wheels_in(root: Root, site: str) -> list[Wheel]:
-    matches = filter(None, map(_FOLDER.fullmatch, sorted(root.listdir(site))))
-    return [Wheel(_normal(match[1]), match[2], f"{site}/{match[0]}") for match in matches]
+    own = (each for each in pip.distributions(root, site) if _is_nvidia(each.name))
+    return [Wheel(each.name, each.version, each.folder) for each in own]
 
 
 def overwrites(root: Root, site: str) -> list[Overwrite]:
     claims: dict[str, dict[Wheel, tuple[str, str]]] = defaultdict(dict)
     for wheel in wheels_in(root, site):
-        for name, digest, size in _libraries(root, wheel):
-            claims[os.path.normpath(f"{site}/{name}")][wheel] = digest, size
+        for file in pip.Distribution(root, wheel.folder).files():
+            if ".so" in file.path and libraries.stem_of(file.path):
+                claims[os.path.normpath(file.path)][wheel] = file.digest, file.size
     return [
         Overwrite(root.realpath(path), tuple(records), _survivor(root, path, records))
         for path, records in claims.items()
@@ -67,9 +65,9 @@ def overwrites(root: Root, site: str) -> list[Overwrite]:
 
 def required_wheels(root: Root, site: str) -> set[str]:
     """The NVIDIA wheels that other packages ask for, in an extra or not."""
-    folders = [n for n in root.listdir(site) if n.endswith(".dist-info") and not _FOLDER.fullmatch(n)]
-    texts = (root.read_text(f"{site}/{name}/METADATA", _HEADER_LIMIT) or "" for name in folders)
-    return {_normal(n) for text in texts for n in re.findall(r"^Requires-Dist: *(nvidia[\w.-]+)", text, re.M)}
+    others = (each for each in pip.distributions(root, site) if not _is_nvidia(each.name))
+    needs = (need for each in others for need in each.requirements())
+    return {choice.name for need in needs for choice in need.choices if _is_nvidia(choice.name)}
 
 
 def overwritten(found: Sequence[Overwrite], required: set[str]) -> Suspicion:
@@ -109,17 +107,8 @@ def reinstall(found: Sequence[Overwrite], required: set[str]) -> Remedy:
     )
 
 
-def _normal(name: str) -> str:
-    return re.sub(r"[-_.]+", "-", name).lower()
-
-
-def _libraries(root: Root, wheel: Wheel) -> Iterator[list[str]]:
-    lines = (root.read_text(f"{wheel.folder}/RECORD") or "").removeprefix("\ufeff").splitlines()
-    try:
-        rows = csv.reader(line for line in lines if ".so" in line)
-        yield from (row for row in rows if len(row) == 3 and libraries.stem_of(row[0]))
-    except csv.Error:
-        return
+def _is_nvidia(name: str) -> bool:
+    return name.startswith("nvidia-")
 
 
 def _survivor(root: Root, path: str, records: dict[Wheel, tuple[str, str]]) -> Wheel | None:

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import itertools
 import os
-import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from envaudit.audit.names import is_tagged_module
 from envaudit.linker import Process
 from envaudit.report.records import Severity
 from envaudit.scenario import Scenario
@@ -19,7 +19,6 @@ from .uses import KMP_FORK, Use, directly, is_exclusive, uses_in
 
 Rule = Literal["openmp.duplicate-runtime", "openmp.split-runtime"]
 _MOST_USERS = 4
-_MODULE = re.compile(r"\.(cpython-[\w-]+|abi3)\.so$")
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,7 +96,7 @@ def _starters(census: Census, runtime: str, users: list[str], runtimes: Collecti
 
 def _is_used(census: Census, root: str) -> bool:
     path = census.roots[root]
-    module = path in census.target.files if census.target.kind == "python" else _MODULE.search(path)
+    module = path in census.target.files if census.target.kind == "python" else is_tagged_module(path)
     return bool(module) or opened_by_hand(census.linker.root, path)[0]
 
 

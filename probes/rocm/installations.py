@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from envaudit.audit.context import Audit
 from envaudit.audit.target import Target
 from envaudit.data import read_table
+from envaudit.host.packages.pip import normalize_name
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,7 +83,7 @@ def release_of(audit: Audit, path: str) -> str | None:
     stated = audit.root.read_text(f"{prefix_of(os.path.dirname(path))}/.info/version", 64)
     if not stated and (package := audit.owners.of([path])[path]):
         # A wheel of another project bears its own version, and ROCm's after a plus sign.
-        of_rocm = package.manager != "pip" or package.name.replace("_", "-").startswith("rocm-sdk")
+        of_rocm = package.manager != "pip" or normalize_name(package.name).startswith("rocm-sdk")
         stated = package.version if of_rocm else package.version.partition("+rocm")[2]
     version = re.match(r"(?:\d+:)?(\d+\.\d+)", stated or "")
     return version[1] if version else None

@@ -13,6 +13,7 @@ from envaudit.audit.target import Target
 from envaudit.audit.targets.wrapper import find_program
 from envaudit.elf import bitcode
 from envaudit.host import python
+from envaudit.host.packages import pip
 from envaudit.host.root import Root
 from envaudit.scenario import Scenario
 
@@ -33,7 +34,6 @@ class Install:
     """The interpreter that imports it. None if there is none."""
     version: str | None
     native: str | None
-    records: tuple[str, ...]
 
     @property
     def label(self) -> str:
@@ -69,12 +69,10 @@ def installs(audit: Audit, target: Target) -> list[Install]:
 
 def bitcode_files(root: Root, install: Install) -> Iterator[Bitcode]:
     """Those that are there, and those that the wheel's record says should be."""
-    listed = [line.partition(",")[0] for path in install.records for line in _lines(root, path)]
+    listed = [file.path for each in _distributions(root, install.site) for file in each.files()]
     patterns = ("backends/*/lib/*.bc", "third_party/*/lib/*.bc", "third_party/*/lib/bitcode/*.bc")
     present = [p for pattern in patterns for p in root.glob(f"{glob.escape(install.site)}/triton/{pattern}")]
-    names = dict.fromkeys(
-        [*(n for n in listed if n.endswith(".bc")), *(p[len(install.site) + 1 :] for p in present)]
-    )
+    names = dict.fromkeys(os.path.relpath(p, install.site) for p in (*listed, *present) if p.endswith(".bc"))
     scenario = install.scenario
     override = scenario.env.get(LIBDEVICE_VARIABLE) if scenario else None
     for backend, pattern in _BITCODE.items():
@@ -92,10 +90,6 @@ def _read(root: Root, path: str, backend: str) -> Bitcode:
     except OSError:
         return Bitcode(path, backend, "cannot be read" if root.exists(path) else "is missing", None)
     return Bitcode(path, backend, "" if bitcode.is_bitcode(head) else "is no bitcode", bitcode.producer(head))
-
-
-def _lines(root: Root, path: str) -> list[str]:
-    return (root.read_text(path) or "").splitlines()
 
 
 def _of_host(audit: Audit, start: Scenario) -> list[Install]:
@@ -120,8 +114,8 @@ def _interpreter_for(root: Root, site: str, start: Scenario) -> Scenario | None:
     """The environment around the folder, or else a Python that fits the wheel's tag."""
     if found := python.around(root, f"{site}/", start.env):
         return _with_site(replace(start, executable=found.interpreter), site, found.sites)
-    text = "".join(root.read_text(path, 4096) or "" for path in _metadata(root, site, "WHEEL"))
-    for minor in re.findall(r"^Tag: cp3(\d+)-", text, re.MULTILINE):
+    tags = " ".join(tag for each in _distributions(root, site) for tag in each.wheel_tags())
+    for minor in re.findall(r"(?:^| )cp3(\d+)-", tags):
         for path in filter(None, (f"/usr/bin/python3.{minor}", find_program(f"python3.{minor}", start))):
             if root.is_file(path):
                 return _with_site(replace(start, executable=path), site, ())
@@ -134,13 +128,13 @@ def _with_site(scenario: Scenario, site: str, sites: tuple[str, ...]) -> Scenari
     return scenario.setting(PYTHONPATH=":".join([site, *scenario.env.entries("PYTHONPATH")]))
 
 
-def _metadata(root: Root, site: str, name: str) -> list[str]:
-    # PyTorch's builds are called pytorch_triton, pytorch_triton_rocm and triton_rocm.
-    return root.glob(f"{glob.escape(site)}/*triton*.dist-info/{name}")
+def _distributions(root: Root, site: str) -> list[pip.Distribution]:
+    # PyTorch's builds are called pytorch-triton, pytorch-triton-rocm and triton-rocm.
+    return [each for each in pip.distributions(root, site) if "triton" in each.name]
 
 
 def _install(root: Root, site: str, scenario: Scenario | None) -> Install:
     text = root.read_text(f"{site}/triton/__init__.py", 1 << 16) or ""
     version = re.search(r"""^__version__\s*=\s*["']([\w.+-]+)""", text, re.MULTILINE)
     native = next(iter(root.glob(f"{glob.escape(site)}/triton/_C/libtriton.*so")), None)
-    return Install(site, scenario, version and version[1], native, tuple(_metadata(root, site, "RECORD")))
+    return Install(site, scenario, version and version[1], native)

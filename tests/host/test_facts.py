@@ -64,6 +64,15 @@ def test_a_foreign_root_is_described_by_its_own_files(tmp_path):
     assert (host.kernel, host.home, host.variables) == ("", "", {})
 
 
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [('NAME="A \\"B\\""\r\nVERSION_ID=9\r\n', 'A "B" 9'), ('NAME="unclosed\n', ""), (b"NAME=\xff\n", "")],
+)
+def test_os_release_is_read_as_a_shell_would_or_not_at_all(tmp_path, content, expected):
+    write_tree(tmp_path, {"etc/os-release": content})
+    assert machine.describe(Root(str(tmp_path)), {}).distribution == expected
+
+
 def pci(address, kind, vendor):
     values = {"class": kind, "vendor": vendor, "device": "0x67df"}
     return {f"sys/bus/pci/devices/{address}/{name}": f"{value}\n" for name, value in values.items()}

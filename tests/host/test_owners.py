@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from envaudit.host.packages import Owners, conda, pip
+from envaudit.host.packages import Owners, installed
 from envaudit.host.packages.rpmheader import Header, HeaderError
 from envaudit.host.root import Root
 from envaudit.report.records import Package
@@ -131,7 +131,9 @@ def test_pip_owns_files_inside_and_outside_site_packages(tmp_path):
     expected = Package("Some-Lib", "1.0", "pip")
     assert owner(tmp_path, f"/{SITE}/a/x,y.so") == owner(tmp_path, "/env/lib/libmkl.so") == expected
     assert owner(tmp_path, f"/{SITE}/b/x,y.so") is None
-    assert pip.installed(Root(str(tmp_path)), f"/{SITE}") == {"some-lib": expected}
+    (found,) = installed(Root(str(tmp_path)), "pip", [f"/{SITE}"])
+    assert (found.name, found.version) == ("some-lib", "1.0")
+    assert found.listed() == [f"/{SITE}/a/x,y.so", "/env/lib/libmkl.so"]
 
 
 @pytest.mark.parametrize(("content", "name"), [("old", "nccl-cu11"), ("newer", "nccl-cu12")])
@@ -154,7 +156,8 @@ def test_conda_survives_a_damaged_record_and_finds_an_escaped_name(tmp_path):
         tmp_path, {"env/conda-meta/bad-1-0.json": '{"libé.so', **conda_record("lib-e", "2.1", "lib/libé.so")}
     )
     assert owner(tmp_path, "/env/lib/libé.so") == Package("lib-e", "2.1", "conda")
-    assert conda.installed(Root(str(tmp_path)), "/env")["lib-e"].version == "2.1"
+    (found,) = installed(Root(str(tmp_path)), "conda", ["/env"])
+    assert (found.name, found.version) == ("lib-e", "2.1")
 
 
 def rpm_header():

@@ -11,8 +11,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from envaudit.gate.installed import installed
-from envaudit.host.packages import Owners
+from envaudit.host.packages import Owners, installed
 from envaudit.host.root import Root
 from envaudit.remedy import manifests
 from envaudit.remedy.journal import Journal
@@ -261,5 +260,5 @@ def test_what_a_removal_takes_along_is_what_dnf_removes(tmp_path):
     root.install(*(rpms.build_rpm(tmp_path, n, "1", {f"/opt/{n}": ""}, tags=t) for n, t in needs.items()))
     predicted = dependants(installed(Root(str(root)), "rpm"), "driver")
     root.dnf("remove", "driver")
-    left = {parcel.name for parcel in installed(Root(str(root)), "rpm")}
+    left = {package.name for package in installed(Root(str(root)), "rpm")}
     assert set(predicted) == needs.keys() - left - {"driver"} == {"suite", "tool"}

@@ -127,3 +127,26 @@ def test_pacman_conda_and_pip_know_their_dependants_too(tmp_path):
     found = managers(write_tree(tmp_path, files), path=f"/{site}/libgone.so")
     assert [found.takes_along(manager, "gone") for manager in ("pacman", "conda", "pip")] == [("user",)] * 3
     assert found.command("reinstall", "pip", ["gone==1"]).startswith("/env/bin/python3.12 -m pip install")
+
+
+def test_dependants_are_read_from_the_database_that_pacman_is_set_to_use(tmp_path):
+    files = {
+        "etc/pacman.conf": "[options]\n#DBPath = /var/lib/pacman/\nDBPath = /srv/pacman/\n",
+        "srv/pacman/local/gone-1/desc": "%NAME%\ngone\n\n",
+        "srv/pacman/local/user-1/desc": "%NAME%\nuser\n\n%DEPENDS%\ngone>=1\n\n",
+        "var/lib/pacman/local/stale-1/desc": "%NAME%\nstale\n\n%DEPENDS%\ngone\n\n",
+    }
+    assert managers(write_tree(tmp_path, files)).takes_along("pacman", "gone") == ("user",)
+
+
+def test_pip_names_match_however_they_are_spelt(tmp_path):
+    site = "env/lib/python3.12/site-packages"
+    files = {
+        "env/bin/python3.12": "",
+        f"{site}/gone_lib-1.dist-info/METADATA": "Name: Gone.Lib\nVersion: 1\n",
+        f"{site}/user-1.dist-info/METADATA": "Name: user\nVersion: 1\nRequires-Dist: gone_lib\n",
+    }
+    finding = Finding("a.b", "a.b:c", "a", "error", "predicted", "")
+    assert Managers(audit(Root(str(write_tree(tmp_path, files)))), finding, "/env").takes_along(
+        "pip", "GONE.lib"
+    ) == ("user",)

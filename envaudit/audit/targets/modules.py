@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import fnmatch
 import os
-import re
 import sys
 from collections.abc import Iterator
 from dataclasses import replace
@@ -15,10 +14,10 @@ from ...host.python import PythonEnvironment, added_paths
 from ...host.root import Root
 from ...linker import Linker
 from ...scenario import Scenario
+from ..names import module_name
 from ..target import Target
 from .by_hand import opened_by_hand
 
-_MODULE = re.compile(r"(\w+)(?:\.(abi3t?)|\.cpython-(\d+t?)[a-z]*(?:-[\w-]+)?)?\.so")
 _MANY_STANDARD = 5
 
 
@@ -59,14 +58,13 @@ def _holds_a_python(root: Root, folder: str) -> bool:
 def is_module(linker: Linker, environment: PythonEnvironment, path: str) -> bool:
     """Whether this interpreter would import the file, or load it as a framework's extension. Other `.so`
     files are plain libraries."""
-    if not (named := _MODULE.fullmatch(os.path.basename(path))):
+    if not (module := module_name(path)):
         return False
-    name, stable_abi, version = named.groups()
-    if version:
-        return version == environment.version.replace(".", "")
+    if module.version:
+        return module.version == environment.version.replace(".", "")
     try:
         elf = linker.elf(path)
-        return bool(stable_abi) or elf.defines(f"PyInit_{name}") or _extends_framework(elf)
+        return bool(module.tag) or elf.defines(f"PyInit_{module.name}") or _extends_framework(elf)
     except ElfError:
         return False
 

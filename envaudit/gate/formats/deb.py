@@ -3,21 +3,17 @@
 from __future__ import annotations
 
 import os
-import re
 import tarfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import IO, cast
 
-from ..parcel import Dependency, Digest, Parcel, Relation
+from ...host.packages import dpkg
+from ..parcel import Parcel
 from ..store import BadArchiveError, Member, Store, clean_path
 from .stream import LONGEST_READ, Stream
 
 MAGIC = b"!<arch>\n"
-_FIELD = re.compile(r"^([^\s:]+):(.*(?:\n[ \t].*)*)", re.MULTILINE)
-_RELATION = re.compile(r"\s*([^\s:(]+)(?::\S+)?\s*(?:\(\s*([<=>]+)\s*([^\s)]+))?")
-_OPERATORS = {"<<": "<", ">>": ">", "<": "<=", ">": ">="}
-_STRENGTHS = {"pre-depends": False, "depends": False, "recommends": True, "suggests": True}
 
 
 def read(file: IO[bytes], store: Store) -> tuple[Parcel, list[Member]]:
@@ -26,7 +22,7 @@ def read(file: IO[bytes], store: Store) -> tuple[Parcel, list[Member]]:
         if name.startswith(b"control.tar"):
             control = {m.path: _text(m) for m in _members(Stream(file, size, store.limit), store)}
         elif name.startswith(b"data.tar"):
-            described = parcel(fields(control.get("/control", "")))
+            described = dpkg.package_info(dpkg.control_fields(control.get("/control", "")))
             if described is None:
                 raise BadArchiveError("it has no control file that names the package and its version")
             members = list(_members(Stream(file, size, store.limit), store))
@@ -37,47 +33,6 @@ def read(file: IO[bytes], store: Store) -> tuple[Parcel, list[Member]]:
             scripts += [line for line in conffiles if line not in settings]
             return replace(described, scripts="\n".join(scripts), settings=settings), members
     raise BadArchiveError("it is cut short, or an ar archive that is no Debian package")
-
-
-def fields(stanza: str) -> dict[str, str]:
-    return {name.lower(): value.strip() for name, value in _FIELD.findall(stanza)}
-
-
-def parcel(control: Mapping[str, str], listed: Callable[[], list[str]] = list) -> Parcel | None:
-    if not control.get("package") or not control.get("version"):
-        return None
-
-    def relations(name: str) -> list[Relation]:
-        return [choice for choices in _relations(control.get(name, "")) for choice in choices]
-
-    architecture = control.get("architecture", "all")
-    conffiles = (line.split() for line in control.get("conffiles", "").splitlines())
-    replaced = {relation.name for relation in relations("replaces")}
-    return Parcel(
-        control["package"],
-        control["version"],
-        "dpkg",
-        "" if architecture == "all" else architecture,
-        provides=tuple(relations("provides")),
-        requires=tuple(
-            Dependency(choices, weak)
-            for name, weak in _STRENGTHS.items()
-            for choices in _relations(control.get(name, ""))
-        ),
-        # Debian Policy 7.6.2. With Breaks instead, the other package is upgraded and not removed.
-        obsoletes=tuple(relation for relation in relations("conflicts") if relation.name in replaced),
-        breaks=(*relations("breaks"), *relations("conflicts")),
-        takes_over=tuple(relations("replaces")),
-        settings={words[0]: Digest("md5", words[1]) for words in conffiles if len(words) > 1},
-        listed=listed,
-    )
-
-
-def _relations(text: str) -> Iterator[tuple[Relation, ...]]:
-    for group in text.split(","):
-        found = filter(None, map(_RELATION.match, group.split("|")))
-        if choices := tuple(Relation(m[1], _OPERATORS.get(m[2], m[2] or ""), m[3] or "") for m in found):
-            yield choices
 
 
 def _parts(file: IO[bytes]) -> Iterator[tuple[bytes, int]]:

@@ -3,29 +3,22 @@
 from __future__ import annotations
 
 import os
-import re
 import stat
 import struct
 from collections import Counter
 from collections.abc import Iterator
 from typing import IO, NamedTuple
 
-from ...host.packages.rpmheader import Header
-from ..parcel import Dependency, Digest, Parcel, Relation
+from ...host.packages.rpmheader import FILE_FLAGS, GHOST, Header, package_info
+from ..parcel import Parcel
 from ..store import BadArchiveError, Member, SourcePackageError, Store
 from .stream import Stream
 
 MAGIC = b"\xed\xab\xee\xdb"
 _LEAD, _HEADER_MAGIC, _LARGEST_HEADER = 96, b"\x8e\xad\xe8\x01", 256 << 20
-# Tags, from rpm's include/rpm/rpmtag.h. A relation has three: names, flags and versions.
-_ARCH, _SOURCE_RPM, _PAYLOAD_FORMAT, _BASENAMES = 1022, 1044, 1124, 1117
-_SIZES, _LONG_SIZES, _MODES, _DIGESTS, _FLAGS, _INODES, _ALGORITHM = 1028, 5008, 1030, 1035, 1037, 1096, 5011
-_PROVIDES, _REQUIRES, _OBSOLETES = (1047, 1112, 1113), (1049, 1048, 1050), (1090, 1114, 1115)
-_CONFLICTS, _RECOMMENDS, _SUGGESTS = (1054, 1053, 1055), (5046, 5048, 5047), (5049, 5051, 5050)
-_SCRIPTS, _LINKS = (1023, 1024, 1151, 1152), 1036
-_NO_REPLACE, _GHOST = 1 << 4, 1 << 6
-_SENSES = {2: "<", 4: ">", 8: "="}
-_ALGORITHMS = {1: "md5", 2: "sha1", 8: "sha256", 9: "sha384", 10: "sha512"}
+# Tags, from rpm's include/rpm/rpmtag.h.
+_SOURCE_RPM, _PAYLOAD_FORMAT = 1044, 1124
+_SIZES, _LONG_SIZES, _MODES, _INODES = 1028, 5008, 1030, 1096
 
 
 class _Entry(NamedTuple):
@@ -51,27 +44,7 @@ def read(file: IO[bytes], store: Store) -> tuple[Parcel, list[Member]]:
     stream = Stream(file, os.fstat(file.fileno()).st_size, store.limit)
     members = list(_members(stream, files, store))
     stream.finish()
-    return parcel(header), members
-
-
-def parcel(header: Header) -> Parcel:
-    architecture = "".join(header.strings(_ARCH))
-    strong = [_dependency(r, weak=False) for r in _relations(header, _REQUIRES)]
-    weak = [_dependency(r, weak=True) for tags in (_RECOMMENDS, _SUGGESTS) for r in _relations(header, tags)]
-    return Parcel(
-        header.name,
-        header.evr,
-        "rpm",
-        "" if architecture == "noarch" else architecture,
-        provides=_relations(header, _PROVIDES),
-        requires=tuple(filter(None, [*strong, *weak])),
-        obsoletes=_relations(header, _OBSOLETES),
-        breaks=_relations(header, _CONFLICTS),
-        scripts="\n".join(text for tag in _SCRIPTS for text in header.strings(tag)),
-        settings=_settings(header),
-        listed=lambda: _paths(header),
-        shipped=lambda: _shipped(header),
-    )
+    return package_info(header), members
 
 
 def _read_header(file: IO[bytes]) -> Header:
@@ -84,58 +57,20 @@ def _read_header(file: IO[bytes]) -> Header:
     return Header(start[8:] + file.read(length))
 
 
-def _relations(header: Header, tags: tuple[int, int, int]) -> tuple[Relation, ...]:
-    columns = header.strings(tags[0]), header.numbers(tags[1]), header.strings(tags[2])
-    return tuple(
-        Relation(name, "".join(sign for bit, sign in _SENSES.items() if flags & bit), version)
-        for name, flags, version in zip(*columns, strict=False)
-    )
-
-
-def _dependency(relation: Relation, *, weak: bool) -> Dependency | None:
-    """None for what only rpm itself or the loader supplies."""
-    if relation.name.startswith(("rpmlib(", "rtld(", "config(")):
-        return None
-    if not relation.name.startswith("("):
-        return Dependency((relation,), weak)
-    # Of a boolean dependency only the names count, and one with a condition is as good as weak.
-    wanted, *condition = re.split(" (?:if|unless) ", relation.name)
-    names = (part.lstrip("(").partition(" ")[0] for part in re.split(" (?:or|and|with|without) ", wanted))
-    balanced = (name[: len(name) - max(name.count(")") - name.count("("), 0)] for name in names)
-    return Dependency(tuple(map(Relation, balanced)), weak or bool(condition))
-
-
-def _paths(header: Header) -> list[str]:
-    return [header.folder_of(index) + name for index, name in enumerate(header.strings(_BASENAMES))]
-
-
-def _settings(header: Header) -> dict[str, Digest | None]:
-    if not (kept := [n for n, flags in enumerate(header.numbers(_FLAGS)) if flags & _NO_REPLACE]):
-        return {}
-    algorithm = _ALGORITHMS.get((*header.numbers(_ALGORITHM), 1)[0])
-    files = dict(enumerate(zip(_paths(header), header.strings(_DIGESTS), strict=False)))
-    chosen = (files[n] for n in kept if n in files)
-    return {path: Digest(algorithm, digest) if algorithm and digest else None for path, digest in chosen}
-
-
-def _shipped(header: Header) -> dict[str, Digest]:
-    algorithm = _ALGORITHMS.get((*header.numbers(_ALGORITHM), 1)[0])
-    columns = _paths(header), header.numbers(_FLAGS), header.strings(_DIGESTS), header.strings(_LINKS)
-    return {
-        path: Digest("link", link) if link else Digest(algorithm or "", digest)
-        for path, flags, digest, link in zip(*columns, strict=False)
-        if not flags & _GHOST and (link or (digest and algorithm))
-    }
-
-
 def _files(header: Header) -> list[_Entry | None]:
     """In the header's order, with None for a file that is owned but not shipped."""
     sizes = header.numbers(_LONG_SIZES) or header.numbers(_SIZES)
-    columns = _paths(header), header.numbers(_MODES), sizes, header.numbers(_INODES), header.numbers(_FLAGS)
+    columns = (
+        header.paths(),
+        header.numbers(_MODES),
+        sizes,
+        header.numbers(_INODES),
+        header.numbers(FILE_FLAGS),
+    )
     rows = list(zip(*columns, strict=True))
-    names = Counter(inode for _, _, _, inode, flags in rows if not flags & _GHOST)
+    names = Counter(inode for _, _, _, inode, flags in rows if not flags & GHOST)
     return [
-        None if flags & _GHOST else _Entry(path, mode, size, inode, names[inode] > 1)
+        None if flags & GHOST else _Entry(path, mode, size, inode, names[inode] > 1)
         for path, mode, size, inode, flags in rows
     ]
 

@@ -4,12 +4,23 @@ from __future__ import annotations
 
 import json
 import os
+from collections.abc import Iterator
+from pathlib import PurePosixPath
+from typing import NamedTuple
 
 from ...report.records import Package
 from ..root import Root
 from .listing import Wanted
+from .metadata import PackageInfo, by_name
 
 _RECORD_LIMIT = 128 << 20
+
+
+class _Record(NamedTuple):
+    name: str
+    version: str
+    files: list[object]
+    depends: list[str]
 
 
 class Conda:
@@ -21,31 +32,44 @@ class Conda:
         found: dict[str, Package] = {}
         # JSON escapes other characters, so the search before parsing could miss such a name.
         searchable = all(json.dumps(name)[1:-1] == name for name in wanted.names)
-        for record in self._records():
-            text = self._root.read_text(record, _RECORD_LIMIT) or ""
-            if (not searchable or wanted.may_be_in(text)) and (parsed := _parse(text)):
-                package, files = parsed
-                paths = (wanted.match(f"{self._prefix}/{file}") for file in files)
-                found.update(dict.fromkeys(filter(None, paths), package))
+        for text in self._records():
+            if searchable and not wanted.may_be_in(text):
+                continue
+            if record := _parse(text):
+                paths = (wanted.match(f"{self._prefix}/{file}") for file in record.files)
+                found.update(
+                    dict.fromkeys(filter(None, paths), Package(record.name, record.version, "conda"))
+                )
         return found
 
-    def _records(self) -> list[str]:
-        """Oldest first: of two packages that hold one path, the later overwrote the earlier."""
+    def installed(self) -> Iterator[PackageInfo]:
+        for record in filter(None, map(_parse, self._records())):
+            yield PackageInfo(record.name, record.version, "conda", requires=by_name(record.depends))
+
+    def _records(self) -> Iterator[str]:
+        """The text of each, oldest first: of two packages that hold one path, the later overwrote it."""
         folder = os.path.join(self._prefix, "conda-meta")
         paths = [f"{folder}/{name}" for name in self._root.listdir(folder) if name.endswith(".json")]
-        return sorted(paths, key=lambda path: (getattr(self._root.stat(path), "st_mtime", 0), path))
+        paths.sort(key=lambda path: (getattr(self._root.stat(path), "st_mtime", 0), path))
+        return (self._root.read_text(path, _RECORD_LIMIT) or "" for path in paths)
 
 
-def installed(root: Root, prefix: str) -> dict[str, Package]:
-    """The packages of a prefix by name, from the records' file names (`name-version-build.json`)."""
-    names = (name for name in root.listdir(os.path.join(prefix, "conda-meta")) if name.endswith(".json"))
-    parts = (name.rsplit("-", 2) for name in sorted(names))
-    return {part[0]: Package(part[0], part[1], "conda") for part in parts if len(part) == 3}
+def is_prefix(root: Root, folder: str) -> bool:
+    """Whether the folder is a conda environment."""
+    return root.is_dir(os.path.join(folder, "conda-meta"))
 
 
-def _parse(text: str) -> tuple[Package, list[object]] | None:
+def prefix_above(root: Root, path: str) -> str | None:
+    """The innermost conda environment that holds this file or folder."""
+    return next((str(folder) for folder in PurePosixPath(path).parents if is_prefix(root, str(folder))), None)
+
+
+def _parse(text: str) -> _Record | None:
     try:
-        record = json.loads(text.removeprefix("\ufeff"))
-        return Package(str(record["name"]), str(record["version"]), "conda"), list(record["files"])
+        fields = json.loads(text.removeprefix("\ufeff"))
+        name, version = str(fields["name"]), str(fields.get("version", ""))
+        return _Record(
+            name, version, list(fields.get("files", ())), list(map(str, fields.get("depends") or ()))
+        )
     except (ValueError, KeyError, TypeError, RecursionError):
         return None

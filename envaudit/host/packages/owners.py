@@ -1,4 +1,4 @@
-"""Asking every package database that could know a file."""
+"""Which package owns a file, from every database that could know it."""
 
 from __future__ import annotations
 
@@ -8,11 +8,11 @@ from collections.abc import Iterable, Iterator
 
 from ...report.records import Package
 from ..root import Root
-from .conda import Conda
+from .conda import Conda, prefix_above
 from .dpkg import Dpkg
 from .listing import Database, Wanted, entry_path
 from .pacman import Pacman
-from .pip import Pip
+from .pip import METADATA_SUFFIXES, Pip
 from .rpm import Rpm
 
 
@@ -55,8 +55,9 @@ class Owners:
         below: dict[str, set[str]] = {}
         for file in files:
             folder = file
-            while (parent := os.path.dirname(folder)) != folder:
-                below.setdefault(folder := parent, set()).add(file)
+            while folder != os.path.dirname(folder):
+                folder = os.path.dirname(folder)
+                below.setdefault(folder, set()).add(file)
         for folder in sorted(below, key=len, reverse=True):
             if folder not in self._local:
                 self._local[folder] = self._databases_in(folder)
@@ -64,7 +65,7 @@ class Owners:
 
     def _databases_in(self, folder: str) -> tuple[Database, ...]:
         names = self._root.listdir(folder)
-        sites = [folder] if any(name.endswith((".dist-info", ".egg-info")) for name in names) else []
+        sites = [folder] if any(name.endswith(METADATA_SUFFIXES) for name in names) else []
         if folder in self._prefixes or "pyvenv.cfg" in names or "conda-meta" in names:
             libraries = (f"{folder}/{name}" for name in names if name in ("lib", "lib64"))
             sites += [
@@ -76,9 +77,6 @@ class Owners:
         found: list[Database] = [Pip(self._root, site, self._conda_above(site)) for site in sites]
         return (*found, Conda(self._root, folder)) if "conda-meta" in names else tuple(found)
 
-    def _conda_above(self, folder: str) -> Conda | None:
-        while folder != "/":
-            folder = os.path.dirname(folder)
-            if self._root.is_dir(os.path.join(folder, "conda-meta")):
-                return Conda(self._root, folder)
-        return None
+    def _conda_above(self, site: str) -> Conda | None:
+        prefix = prefix_above(self._root, site)
+        return Conda(self._root, prefix) if prefix else None

@@ -1,4 +1,7 @@
-"""Installed Python distributions: the `.dist-info` and `.egg-info` folders in one folder of packages."""
+"""Installed Python distributions: the `.dist-info` and `.egg-info` folders in one folder of packages.
+
+`packaging` is imported on first use, because most scans never parse a requirement.
+"""
 
 from __future__ import annotations
 
@@ -6,70 +9,170 @@ import csv
 import os
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from ...report.records import Package
-from ..root import Root
+from ..root import TEXT_LIMIT, Root
 from .listing import Database, Wanted
+from .metadata import Dependency, PackageInfo, Relation
 
-_HEADER_LIMIT = 8192
+METADATA_SUFFIXES = (".dist-info", ".egg-info")
+# The name and the version come first, and the description after them can be long.
+_IDENTITY_LIMIT = 8192
+_IDENTITY = re.compile(r"^(Name|Version): *(\S+)", re.MULTILINE)
+
+
+class InstalledFile(NamedTuple):
+    """A row of `RECORD`. The digest and the size are empty where it gives none."""
+
+    path: str
+    """Absolute, but not normalised: a file outside the site has ".." in it."""
+    digest: str = ""
+    size: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Distribution:
+    root: Root
+    folder: str
+    """Its `.dist-info` or `.egg-info`."""
+
+    @property
+    def name(self) -> str:
+        """Normalised, and taken from the folder's name, so that no file is read."""
+        return normalize_name(self._named[0])
+
+    @property
+    def version(self) -> str:
+        """As the folder's name has it."""
+        return self._named[1]
+
+    @property
+    def metadata_path(self) -> str:
+        return f"{self.folder}/{'METADATA' if self._is_wheel else 'PKG-INFO'}"
+
+    def package(self) -> Package:
+        """Its name and version as its authors spell them."""
+        fields = _identity(self._metadata(_IDENTITY_LIMIT))
+        return Package(fields.get("Name", self._named[0]), fields.get("Version", self.version), "pip")
+
+    def info(self) -> PackageInfo | None:
+        """None if its metadata is missing or damaged, in which case pip ignores it too."""
+        info = package_info(self._metadata())
+        return info and replace(info, listed=lambda: [os.path.normpath(file.path) for file in self.files()])
+
+    def requirements(self) -> tuple[Dependency, ...]:
+        return tuple(_requirements(self._metadata()))
+
+    def wheel_tags(self) -> list[str]:
+        return wheel_tags(self.root.read_text(f"{self.folder}/WHEEL", _IDENTITY_LIMIT) or "")
+
+    def files(self, wanted: Wanted | None = None) -> Iterator[InstalledFile]:
+        """The files that it installed. A list that names none of `wanted` is not parsed, and gives none."""
+        name, base = "installed-files.txt", self.folder
+        if self._is_wheel:
+            name, base = "RECORD", os.path.dirname(self.folder)
+        text = (self.root.read_text(f"{self.folder}/{name}") or "").removeprefix("\ufeff")
+        if wanted and not wanted.may_be_in(text):
+            return
+        try:
+            for row in filter(None, csv.reader(text.splitlines())):
+                yield InstalledFile(os.path.join(base, row[0]), *row[1:3])
+        except csv.Error:
+            return
+
+    @property
+    def _is_wheel(self) -> bool:
+        return self.folder.endswith(".dist-info")
+
+    @property
+    def _named(self) -> tuple[str, str]:
+        name, _, rest = os.path.basename(self.folder).rpartition(".")[0].partition("-")
+        return name, rest.partition("-")[0]
+
+    def _metadata(self, limit: int = TEXT_LIMIT) -> str:
+        return self.root.read_text(self.metadata_path, limit) or ""
 
 
 class Pip:
     def __init__(self, root: Root, site: str, conda: Database | None = None) -> None:
+        """`conda` is the database of the prefix around the site, if there is one."""
         self._root = root
         self._site = site
         self._conda = conda
 
     def owners(self, wanted: Wanted) -> dict[str, Package]:
-        claims: dict[str, str] = {}
-        for folder in _folders(self._root, self._site):
-            for path, size in self._listed(folder, wanted):
+        claims: dict[str, Distribution] = {}
+        for distribution in distributions(self._root, self._site):
+            for file in distribution.files(wanted):
+                path = wanted.match(file.path)
                 # Two wheels can write one path (nvidia-nccl-cu11 and -cu12). The size tells whose survived.
-                if path not in claims or size == str(getattr(self._root.stat(path), "st_size", None)):
-                    claims[path] = folder
-        packages = {
-            folder: _package(self._root, folder) for folder in self._not_from_conda(set(claims.values()))
-        }
-        return {path: packages[folder] for path, folder in claims.items() if folder in packages}
+                if path and (path not in claims or file.size == self._size(path)):
+                    claims[path] = distribution
+        packages = {each: each.package() for each in self._not_from_conda(set(claims.values()))}
+        return {path: packages[each] for path, each in claims.items() if each in packages}
 
-    def _listed(self, folder: str, wanted: Wanted) -> Iterator[tuple[str, str]]:
-        """The wanted files that a distribution lists, each with its recorded size."""
-        is_wheel = folder.endswith(".dist-info")
-        text = self._root.read_text(f"{folder}/{'RECORD' if is_wheel else 'installed-files.txt'}") or ""
-        if not wanted.may_be_in(text):
-            return
-        try:
-            for row in filter(None, csv.reader(text.splitlines())):
-                if path := wanted.match(os.path.join(self._site if is_wheel else folder, row[0])):
-                    yield path, row[-1]
-        except csv.Error:
-            return
+    def installed(self) -> Iterator[PackageInfo]:
+        return filter(None, (distribution.info() for distribution in distributions(self._root, self._site)))
 
-    def _not_from_conda(self, folders: set[str]) -> set[str]:
+    def _size(self, path: str) -> str | None:
+        status = self._root.stat(path)
+        return str(status.st_size) if status else None
+
+    def _not_from_conda(self, found: set[Distribution]) -> set[Distribution]:
         """Conda's Python packages carry pip's records too, and then conda lists those among its files."""
-        if not (self._conda and folders):
-            return folders
-        metadata = {self._root.realpath(_metadata(folder)): folder for folder in folders}
-        return folders - {metadata[path] for path in self._conda.owners(Wanted(self._root, metadata))}
+        if not (self._conda and found):
+            return found
+        by_path = {self._root.realpath(each.metadata_path): each for each in found}
+        return found - {by_path[path] for path in self._conda.owners(Wanted(self._root, by_path))}
 
 
-def installed(root: Root, site: str) -> dict[str, Package]:
-    """The distributions in a folder such as `site-packages`, by normalised name ("nvidia-nvjitlink-cu12")."""
-    packages = (_package(root, folder) for folder in _folders(root, site))
-    return {re.sub(r"[-_.]+", "-", package.name).lower(): package for package in packages}
+def distributions(root: Root, site: str) -> list[Distribution]:
+    """Those in a folder such as `site-packages`, in the order of their folders' names."""
+    names = sorted(name for name in root.listdir(site) if name.endswith(METADATA_SUFFIXES))
+    return [Distribution(root, os.path.join(site, name)) for name in names]
 
 
-def _folders(root: Root, site: str) -> list[str]:
-    names = sorted(name for name in root.listdir(site) if name.endswith((".dist-info", ".egg-info")))
-    return [os.path.join(site, name) for name in names]
+def normalize_name(name: str) -> str:
+    """The spelling by which pip compares names: "nvidia-nccl-cu12" for "NVIDIA_nccl.cu12"."""
+    from packaging.utils import canonicalize_name
+
+    return canonicalize_name(name)
 
 
-def _metadata(folder: str) -> str:
-    return f"{folder}/{'METADATA' if folder.endswith('.dist-info') else 'PKG-INFO'}"
+def package_info(metadata: str) -> PackageInfo | None:
+    """From the text of `METADATA`. None if it lacks a name or a version."""
+    fields = _identity(metadata)
+    if "Name" not in fields or "Version" not in fields:
+        return None
+    requires = tuple(_requirements(metadata))
+    return PackageInfo(normalize_name(fields["Name"]), fields["Version"], "pip", requires=requires)
 
 
-def _package(root: Root, folder: str) -> Package:
-    header = root.read_text(_metadata(folder), _HEADER_LIMIT) or ""
-    fields = dict(reversed(re.findall(r"^(Name|Version): *(\S+)", header, re.MULTILINE)))
-    name, _, rest = os.path.basename(folder).rpartition(".")[0].partition("-")
-    return Package(fields.get("Name", name), fields.get("Version", rest.partition("-")[0]), "pip")
+def wheel_tags(wheel: str) -> list[str]:
+    """The tags in the text of `WHEEL`, such as "cp312-cp312-manylinux_2_28_x86_64"."""
+    return re.findall(r"^Tag: *(\S+)", wheel, re.MULTILINE)
+
+
+def _identity(metadata: str) -> dict[str, str]:
+    # The first of each counts, since the description may quote others.
+    return dict(reversed(_IDENTITY.findall(metadata)))
+
+
+def _requirements(metadata: str) -> Iterator[Dependency]:
+    """One that belongs to an extra or to another platform is weak. One that is invalid is left out."""
+    from email.parser import HeaderParser
+
+    from packaging.markers import UndefinedComparison, UndefinedEnvironmentName
+    from packaging.requirements import InvalidRequirement, Requirement
+
+    headers = HeaderParser().parsestr(metadata.partition("\n\n")[0])
+    for line in headers.get_all("Requires-Dist", []):
+        try:
+            requirement = Requirement(str(line))
+            weak = bool(requirement.marker and not requirement.marker.evaluate({"extra": ""}))
+        except (InvalidRequirement, UndefinedComparison, UndefinedEnvironmentName):
+            continue
+        relation = Relation(normalize_name(requirement.name), version=str(requirement.specifier))
+        yield Dependency((relation,), weak)

@@ -12,14 +12,15 @@ import sqlite3
 import subprocess
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from urllib.parse import quote
 
 from ...errors import AuditError
 from ...report.records import Package
 from ..root import Root
 from .listing import Wanted
-from .rpmheader import Header, HeaderError
+from .metadata import PackageInfo
+from .rpmheader import Header, HeaderError, package_info
 
 # The last is where Debian's rpm puts the database of an install root.
 _FOLDERS = ("/usr/lib/sysimage/rpm", "/var/lib/rpm", "/usr/share/rpm", "/root/.rpmdb")
@@ -28,6 +29,7 @@ _SQLITE = "rpmdb.sqlite"
 _OLDER = {"Packages.db": "ndb", "Packages": "bdb_ro"}
 _FORMAT = r"[%{FILENAMES}\t%{=NAME}\t%{=EVR}\n]"
 _SECONDS = 60
+_MAGIC_SIZE = 8
 
 
 class Rpm:
@@ -43,7 +45,12 @@ class Rpm:
         except (OSError, sqlite3.Error, subprocess.SubprocessError):
             return {}
 
-    def headers(self) -> list[Header]:
+    def installed(self) -> Iterator[PackageInfo]:
+        for header in self._headers():
+            with suppress(HeaderError):
+                yield package_info(header)
+
+    def _headers(self) -> list[Header]:
         """Those of all installed packages; none without a database. Raises `AuditError` for a bad one."""
         if (database := self._database()) is None:
             return []
@@ -63,8 +70,11 @@ class Rpm:
             data = subprocess.run(command, capture_output=True, env=env, timeout=_SECONDS, check=True).stdout
         at = 0
         while at < len(data):
-            count, size = (int.from_bytes(data[at + n : at + n + 4], "big") for n in (8, 12))
-            yield Header(data[at + 8 : (at := at + 16 + 16 * count + size)])
+            start = at + _MAGIC_SIZE
+            count = int.from_bytes(data[start : start + 4], "big")
+            size = int.from_bytes(data[start + 4 : start + 8], "big")
+            at = start + 8 + 16 * count + size
+            yield Header(data[start:at])
 
     def _database(self) -> str | None:
         paths = (f"{folder}/{name}" for name in (_SQLITE, *_OLDER) for folder in _FOLDERS)
