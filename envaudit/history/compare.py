@@ -14,12 +14,11 @@ from ..linker import Linker
 from ..report.records import Comparison, Finding, Report, Transaction
 from ..report.status import importance
 from . import inventory
-from .blame import Blame, versions
+from .blame import Blame, ChangedFiles, versions
 from .coverage import in_scope, would_have_found
-from .dropped import dropped_symbols, with_dropped
-from .spread import spread
-from .traces import Traces
+from .dropped_symbols import dropped_symbols, with_dropped
 from .transactions import between
+from .worsening import worsening
 
 _WEIGHT = {"info": 0, "warning": 1, "error": 2}
 
@@ -29,8 +28,11 @@ def compare(old: Report, new: Report) -> Report:
         if report.comparison or report.fleet:
             raise AuditError(f"the output of `envaudit {report.command}` is no scan, and cannot be compared")
     transactions, notes = _transactions(old, new)
-    blame = Blame(old, new, transactions, _traces(old, new))
-    old, new = _with_dropped_symbols(old, new, transactions)
+    since = _since(old, new)
+    blame = Blame(old, new, transactions, None if since is None else ChangedFiles(new, since))
+    # The hooks' reports hold their dropped symbols already.
+    if since is not None and "hook" not in (old.command, new.command):
+        old, new = _with_dropped_symbols(old, new, transactions, since)
     before, after = _by_key(old), _by_key(new)
     fresh, only_new = _worse(after, before, old, new, blame.installed)
     only_new += [finding for finding in fresh if finding.key in new.scope.first_look]
@@ -38,12 +40,12 @@ def compare(old: Report, new: Report) -> Report:
     resolved, only_old = _worse(before, after, new, old, blame.removed)
     # One that is only milder now has not gone.
     resolved = [f for f in resolved if f.key not in after or not after[f.key].is_fault]
-    # Each finding as far as it has changed, so that an old victim's package gets no blame.
+    # Each finding as far as it has changed, so that files that were already broken draw no blame.
     changed = {finding.key: finding for finding in (*resolved, *fresh)}
     for key, finding in after.items():
         is_shared = key in before and key not in changed
-        if is_shared and (more := spread(before[key], finding, old, new, blame.installed)):
-            fresh.append(replace(finding, title=f"{finding.title}; {more.words}"))
+        if is_shared and (more := worsening(before[key], finding, old, new, blame.installed)):
+            fresh.append(replace(finding, title=f"{finding.title}; {more.summary}"))
             changed[key] = more.part
     fresh.sort(key=importance)
     causes = {
@@ -75,8 +77,10 @@ def _by_key(report: Report) -> dict[str, Finding]:
 
 
 def _weight(finding: Finding | None) -> tuple[bool, int]:
-    """A waiver is the reader's choice, and changes nothing on the machine."""
-    return (replace(finding, waiver=None).is_fault, _WEIGHT[finding.severity]) if finding else (False, -1)
+    """A key that sorts worse findings later. A waiver changes nothing on the machine, and is ignored."""
+    if finding is None:
+        return False, -1
+    return replace(finding, waiver=None).is_fault, _WEIGHT[finding.severity]
 
 
 def _worse(
@@ -100,21 +104,23 @@ def _state(finding: Finding | None) -> str | None:
 
 
 def _transactions(old: Report, new: Report) -> tuple[list[Transaction], list[str]]:
-    """Those between the reports, if they are of one system that is at hand. Otherwise a note on why not."""
+    """Those between the reports, if they are of one system that can be read. Else a note on why not."""
     start, end = _time(old), _time(new)
     folder = new.scope.root
     if start is None or end is None:
         return [], ["A report has no valid time, so no transaction is named."]
     if start > end:
         return [], ["The first report is the later one, so what is called new is what has since gone."]
-    if not _at_hand(old, new):
+    if not _is_local(old, new):
         return [], ["Transactions and dropped symbols are traced only on the machine that made both reports."]
     found, problems = between(Root(folder), start, end)
     known = versions(old)
 
     def came_before(transaction: Transaction, later: list[Transaction]) -> bool:
-        """Records count whole seconds, so one from the second of the old report may have preceded it. It is
-        taken to have, if that report shows its work, or if a later one changed the same package again."""
+        """Whether a transaction from the very second of the old report preceded that report.
+
+        It did if the report shows its work, or if a later one changed the same package again.
+        """
         again = {change.name for each in later for change in each.packages}
         return transaction.started == start.isoformat() and any(
             c.name in again or (c.name in known and c.old != c.new == known[c.name].version)
@@ -124,37 +130,36 @@ def _transactions(old: Report, new: Report) -> tuple[list[Transaction], list[str
     return [each for n, each in enumerate(found, 1) if not came_before(each, found[n:])], problems
 
 
-def _at_hand(old: Report, new: Report) -> bool:
+def _is_local(old: Report, new: Report) -> bool:
+    """Whether both reports are of one system, whose files can be read here."""
     folder = new.scope.root
     here = new.host.name == os.uname().nodename if folder == "/" else os.path.isdir(folder)
     return here and (old.host.name, old.scope.root) == (new.host.name, folder)
 
 
-def _traces(old: Report, new: Report) -> Traces | None:
+def _since(old: Report, new: Report) -> float | None:
+    """The time of the old report. None unless the files here can show what changed between the two."""
     start, end = _time(old), _time(new)
-    return Traces(new, start.timestamp()) if start and end and start <= end and _at_hand(old, new) else None
+    return start.timestamp() if start and end and start <= end and _is_local(old, new) else None
 
 
 def _with_dropped_symbols(
-    old: Report, new: Report, transactions: Sequence[Transaction]
+    old: Report, new: Report, transactions: Sequence[Transaction], since: float
 ) -> tuple[Report, Report]:
-    """Each report with the faults that show only beside the other. The hooks' reports hold theirs already."""
-    start, end = _time(old), _time(new)
-    if not (start and end and start <= end and _at_hand(old, new)) or "hook" in (old.command, new.command):
-        return old, new
+    """Each report with the faults that show only beside the other."""
     linker = Linker(Root(new.scope.root))
     touched = {change.name for transaction in transactions for change in transaction.packages}
 
-    def stayed(path: str) -> bool:
+    def unchanged(path: str) -> bool:
         status = linker.root.stat(path)
         # A report's time is cut down to the second, so within that second the transactions decide.
-        if status is None or status.st_ctime >= start.timestamp() + 1:
+        if status is None or status.st_ctime >= since + 1:
             return False
-        package = Owners(linker.root).of([path])[path] if status.st_ctime >= start.timestamp() else None
+        package = Owners(linker.root).of([path])[path] if status.st_ctime >= since else None
         return not (package and package.name in touched)
 
     def extended(report: Report, other: Report) -> Report:
-        found = dropped_symbols(linker, other.inventory, report.inventory, start.timestamp(), stayed)
+        found = dropped_symbols(linker, other.inventory, report.inventory, since, unchanged)
         sure = (each for each in found if in_scope(other, each, report))
         return replace(report, findings=with_dropped(report.findings, sure))
 

@@ -51,7 +51,7 @@ def group_reports(files: Sequence[str]) -> Report:
         except ReportError as error:
             failed.append(FailedHost(_stem(file), file, error.reason))
         else:
-            groups.setdefault(_likeness(report), _Group(report)).members.append((report.host.name, file))
+            groups.setdefault(_fingerprint(report), _Group(report)).members.append((report.host.name, file))
     # Among groups of one size, the healthiest is the measure of the others.
     ordered = sorted(
         groups.values(), key=lambda g: (-len(g.members), sum(f.is_fault for f in g.report.findings))
@@ -78,10 +78,10 @@ def group_reports(files: Sequence[str]) -> Report:
     )
 
 
-def _likeness(report: Report) -> Hashable:
-    """Not the variables: a scheduler gives each job other GPUs. What they do shows in the rest."""
+def _fingerprint(report: Report) -> Hashable:
+    """Equal for hosts that are alike. It leaves out variables, since a scheduler sets them for each job."""
     items = (
-        (i.probe, i.kind, _unplaced(i.name), i.target, i.path, i.version, i.build_id, i.package, i.state)
+        (i.probe, i.kind, _without_slot(i.name), i.target, i.path, i.version, i.build_id, i.package, i.state)
         for i in report.inventory
     )
     return (
@@ -92,8 +92,8 @@ def _likeness(report: Report) -> Hashable:
     )
 
 
-def _unplaced(name: str) -> str:
-    """The same GPU in another slot is the same stack."""
+def _without_slot(name: str) -> str:
+    """An item's name less its PCI address, since the same GPU in another slot is the same stack."""
     return name.partition(" at 0")[0]
 
 
@@ -145,10 +145,11 @@ def _findings(hosts: list[tuple[str, ...]], reports: list[Report]) -> tuple[Find
 def _names(members: list[tuple[str, str]]) -> dict[str, str]:
     """For each file its host's name. Where that is shared, as `localhost` often is, the file's own."""
     hosts, stems = Counter(host for host, _ in members), Counter(_stem(file) for _, file in members)
-    return {
-        file: host if host and hosts[host] == 1 else _stem(file) if stems[_stem(file)] == 1 else file
-        for host, file in members
-    }
+    names = {}
+    for host, file in members:
+        own = _stem(file) if stems[_stem(file)] == 1 else file
+        names[file] = host if host and hosts[host] == 1 else own
+    return names
 
 
 def _stem(file: str) -> str:

@@ -13,7 +13,7 @@ _SYSTEM = ("distribution", "kernel", "architecture")
 
 
 def item_differences(old: Report, new: Report) -> Iterator[Difference]:
-    """Only where both scans looked. Several probes may list one library, which differs once."""
+    """The differences where both scans looked, with one for a library that several probes list."""
     before, after = _items(old, new), _items(new, old)
     differences = (_difference(before.get(key), after.get(key), old, new) for key in {**before, **after})
     unique = {(each.kind, each.subject, each.target): each for each in differences if each}
@@ -69,17 +69,14 @@ def _changed(before: Item, after: Item, *, same_depth: bool) -> Difference | Non
     ):
         kind, sides = "version", (_release(before), _release(after))
     elif before.build_id != after.build_id:
-        kind, sides = (
-            "version",
-            (f"build {(before.build_id or '?')[:12]}", f"build {(after.build_id or '?')[:12]}"),
-        )
+        kind, sides = "version", (_build(before), _build(after))
     else:
         return None
     return Difference(kind, _name(after), *sides, after.target, _package_changes(before, after))
 
 
 def _origin(item: Item) -> tuple[str, str | None]:
-    """An upgrade renames the file, but another copy has another folder or another owner."""
+    """Its folder and its package, which tell another copy from an upgrade that renames the file."""
     return os.path.dirname(item.path or ""), item.package.name if item.package else None
 
 
@@ -99,12 +96,16 @@ def _release(item: Item) -> str:
     return ", ".join(dict.fromkeys(filter(None, versions))) or "?"
 
 
+def _build(item: Item) -> str:
+    return f"build {(item.build_id or '?')[:12]}"
+
+
 def _describe(item: Item) -> str:
     owner = f"({item.package.name} {item.package.version})" if item.package else item.version
     return " ".join(filter(None, (item.path, owner))) or item.state or "present"
 
 
-def packages_of(report: Report, difference: Difference) -> set[str]:
-    """The owners, in this report, of the item that differs."""
-    items = (i for i in report.inventory if _name(i) == difference.subject and i.target == difference.target)
-    return {item.package.name for item in items if item.package}
+def items_of(report: Report, difference: Difference) -> list[Item]:
+    """The report's items that the difference is about."""
+    wanted = difference.subject, difference.target
+    return [item for item in report.inventory if (_name(item), item.target) == wanted]

@@ -94,7 +94,7 @@ def _dnf(root: Root, tool: str, start: float, end: float) -> list[Transaction]:
 def _paired(
     rows: Iterable[tuple[str, object, int, str, str, int]], comes: tuple[int, ...], goes: tuple[int, ...]
 ) -> tuple[PackageChange, ...]:
-    """An upgrade is two rows: the release that comes and the one that goes."""
+    """One change for each package, from dnf's rows for the release that comes and the one that goes."""
     sides: dict[tuple[str, object], list[str | None]] = {}
     for name, architecture, epoch, version, release, action in rows:
         for side, actions in enumerate((goes, comes)):

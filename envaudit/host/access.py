@@ -15,7 +15,7 @@ _NAMED_USER, _OWNING_GROUP, _NAMED_GROUP = 0x02, 0x04, 0x08
 
 
 def may_open(root: Root, path: str, user: User) -> bool:
-    """For reading and writing. The node is never opened, since that can wake or reset a device."""
+    """Whether the user may read and write the node. It is not opened, since that can wake a device."""
     status = root.stat(path)
     if status is None:
         return False

@@ -26,7 +26,7 @@ _ALWAYS_THERE = ("/bin/sh", "/usr/bin/env", "/lib64/libc.so.6", "/usr/lib*/libc.
 
 
 def describe(root: Root, env: Mapping[str, str]) -> Host:
-    """A foreign root is described by its own files alone: it has no kernel, user or variables."""
+    """The report's header. That of a foreign root comes from its files, with no kernel, user or variables."""
     release = os_release(root)
     distribution = release.get("pretty_name") or f"{release.get('name', '')} {release.get('version_id', '')}"
     if not root.live:

@@ -54,9 +54,10 @@ def of_interpreter(root: Root, interpreter: str, env: Mapping[str, str]) -> Pyth
     prefix = os.path.dirname(os.path.dirname(interpreter))
     settings = _venv_settings(root, prefix) if is_venv(root, prefix) else None
     # A venv made with --copies leads to its base only through this setting.
-    base = os.path.dirname(
+    programs = (
         settings.get("home", "") if settings and real.startswith(f"{prefix}/") else os.path.dirname(real)
     )
+    base = os.path.dirname(programs)
     if settings is None:
         prefix = base
     version = named[1] if "." in (named[1] or "") else _version_in(root, prefix)
@@ -65,7 +66,8 @@ def of_interpreter(root: Root, interpreter: str, env: Mapping[str, str]) -> Pyth
     own = _sites(root, prefix, version)
     shared = [*_user_site(version, env), *_sites(root, base, version)]
     if settings is not None:
-        shared = own + shared if settings.get("include-system-site-packages", "").lower() == "true" else own
+        inherits = settings.get("include-system-site-packages", "").lower() == "true"
+        shared = own + shared if inherits else own
     dynload = (f"{prefix}/{library}/python{version}/lib-dynload" for library in _LIBRARIES)
     standard = next(filter(root.is_dir, dynload), None) if settings is None else None
     return PythonEnvironment(prefix or "/", interpreter, version, _distinct(root, shared), standard)

@@ -1,4 +1,4 @@
-"""Asking each of the target's processes, and putting what they say into one answer."""
+"""Looks a name up in each of the target's predicted processes, and joins the results into one answer."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from ..elf import ElfError, ElfFile
 from ..errors import AuditError
 from ..report.why import Answer, Lookup, Loser
 from . import library, names, symbol
-from .scene import Found, Scene
+from .prediction import Prediction, Results
 
 _LIBRARY = re.compile(r"[^()<>]*(/|\.so(\.|$))")
 
@@ -28,34 +28,33 @@ def answer(name: str, options: Options) -> Answer:
         raise AuditError("the name of the library or symbol is empty")
     with open_audit(replace(options, static=True)) as audit:
         named = options.targets or options.pid is not None
-        scenes = _scenes(audit, audit.targets if named else audit.targets[:1])
-        kind, found = _ask(name, scenes)
-        if not found and len(scenes) > 1:
+        predictions = _predictions(audit, audit.targets if named else audit.targets[:1])
+        kind, found = _ask(name, predictions)
+        if not found and len(predictions) > 1:
             # What is opened later costs much to work out for each of many files, so it comes second.
-            scenes = [scene.with_later(audit.linker) for scene in scenes]
-            kind, found = _ask(name, scenes)
-        if len(scenes) > 1:
+            predictions = [prediction.with_later(audit.linker) for prediction in predictions]
+            kind, found = _ask(name, predictions)
+        if len(predictions) > 1:
             # A file that fails alone may do well under the program that it belongs to.
             found.sort(key=lambda each: isinstance(each, Lookup) and each.provider is None)
-        found = found or list(_unasked(name, kind, scenes))
-        return _assembled(audit, name, kind, found, scenes[0])
+        found = found or list(_hypothetical(name, kind, predictions))
+        return _assembled(audit, name, kind, found, predictions[0])
 
 
-def _scenes(audit: Audit, targets: Sequence[Target]) -> list[Scene]:
-    linker, scenes = audit.linker, []
+def _predictions(audit: Audit, targets: Sequence[Target]) -> list[Prediction]:
+    linker, predictions = audit.linker, []
     for target in targets:
         loading = Loading(linker, target)
-        if target.kind in ("host", "process") or (
-            target.kind == "python" and target.name not in target.files
-        ):
-            scenes.append(Scene(linker.load(target.scenario)))
+        is_environment = target.kind == "python" and target.name not in target.files
+        if is_environment or target.kind in ("host", "process"):
+            predictions.append(Prediction(linker.load(target.scenario)))
         for path in target.files if target.kind != "process" else ():
             elf = linker.readable(path)
-            scenes.append(Scene(linker.load(loading.scenario(path), elf.machine if elf else None)))
-    if not scenes:
+            predictions.append(Prediction(linker.load(loading.scenario(path), elf.machine if elf else None)))
+    if not predictions:
         raise AuditError(audit.passed_over[0].reason)
-    if not (modelled := [scene for scene in scenes if scene.process.searcher]):
-        process = scenes[0].process
+    if not (modelled := [prediction for prediction in predictions if prediction.process.searcher]):
+        process = predictions[0].process
         cause = process.unmodelled or process.failures[0].message
         raise AuditError(f"{audit.targets[0].name or audit.root.folder}: no lookup can be told: {cause}")
     if len(modelled) == 1:
@@ -63,23 +62,32 @@ def _scenes(audit: Audit, targets: Sequence[Target]) -> list[Scene]:
     return modelled
 
 
-def _ask(name: str, scenes: Sequence[Scene]) -> tuple[Literal["library", "symbol"], list[Lookup | Loser]]:
-    """A bare word is a symbol if any file has it, and otherwise may be short for a library."""
+def _ask(
+    name: str, predictions: Sequence[Prediction]
+) -> tuple[Literal["library", "symbol"], list[Lookup | Loser]]:
+    """The kind of the name, and its lookups. A bare word is a symbol if any file has one of that name."""
     if not _LIBRARY.match(name):
-        if symbols := _symbols(name, scenes):
+        if symbols := _symbols(name, predictions):
             version = name.rpartition("@")[2] if "@" in name else None
-            found = (x for each in symbols for scene in scenes for x in symbol.lookups(scene, each, version))
+            found = (
+                x
+                for each in symbols
+                for prediction in predictions
+                for x in symbol.lookups(prediction, each, version)
+            )
             return "symbol", list(found)
         if not name.startswith("lib"):
             return "symbol", []
-    matches = [(scene, each) for scene in scenes for each in library.names_in(scene, name)]
+    matches = [
+        (prediction, each) for prediction in predictions for each in library.names_in(prediction, name)
+    ]
     matches = [match for match in matches if match[1] == name] or matches
     kind: Literal["library", "symbol"] = "library" if matches or _LIBRARY.match(name) else "symbol"
-    return kind, [x for scene, each in matches for x in library.lookups(scene, each)]
+    return kind, [x for prediction, each in matches for x in library.lookups(prediction, each)]
 
 
-def _symbols(name: str, scenes: Sequence[Scene]) -> list[str]:
-    files = {obj.elf for scene in scenes for obj in scene.objects}
+def _symbols(name: str, predictions: Sequence[Prediction]) -> list[str]:
+    files = {obj.elf for prediction in predictions for obj in prediction.objects}
     return names.matching(name.partition("@")[0], {symbol for elf in files for symbol in _symbols_of(elf)})
 
 
@@ -90,22 +98,27 @@ def _symbols_of(elf: ElfFile) -> Iterable[str]:
         return ()
 
 
-def _unasked(name: str, kind: str, scenes: Sequence[Scene]) -> Found:
+def _hypothetical(name: str, kind: str, predictions: Sequence[Prediction]) -> Results:
+    """What `dlopen` or `dlsym` would give, for a name that no file asks for."""
     if kind == "library":
-        yield from library.unasked(scenes[0], name)
+        yield from library.by_dlopen(predictions[0], name)
         return
-    for each in _symbols(name, scenes) or [name.partition("@")[0]]:
-        having = (s for s in scenes if any(each in _symbols_of(obj.elf) for obj in s.objects))
-        yield from symbol.unasked(next(having, scenes[0]), each)
+    for each in _symbols(name, predictions) or [name.partition("@")[0]]:
+        having = (s for s in predictions if any(each in _symbols_of(obj.elf) for obj in s.objects))
+        yield from symbol.by_dlsym(next(having, predictions[0]), each)
 
 
 def _assembled(
-    audit: Audit, name: str, kind: Literal["library", "symbol"], found: Sequence[Lookup | Loser], scene: Scene
+    audit: Audit,
+    name: str,
+    kind: Literal["library", "symbol"],
+    found: Sequence[Lookup | Loser],
+    prediction: Prediction,
 ) -> Answer:
     lookups = _merged([each for each in found if isinstance(each, Lookup)])
     losers = [each for each in found if isinstance(each, Loser)]
     if kind == "library":
-        losers += _elsewhere(audit, lookups, scene)
+        losers += _elsewhere(audit, lookups, prediction)
     first: dict[str, Loser] = {}
     for loser in losers:
         if loser.path != lookups[0].provider:
@@ -124,7 +137,7 @@ def _assembled(
 
 
 def _merged(lookups: Sequence[Lookup]) -> tuple[Lookup, ...]:
-    """The first lookup with each outcome stands for the others."""
+    """One lookup for each outcome, which names the files behind the others in `also_asked_by`."""
     groups: dict[object, list[Lookup]] = {}
     for lookup in lookups:
         groups.setdefault((lookup.name, lookup.version, lookup.provider, lookup.fails), []).append(lookup)
@@ -138,9 +151,9 @@ def _merged(lookups: Sequence[Lookup]) -> tuple[Lookup, ...]:
     return tuple(merged)
 
 
-def _elsewhere(audit: Audit, lookups: Sequence[Lookup], scene: Scene) -> Iterator[Loser]:
+def _elsewhere(audit: Audit, lookups: Sequence[Lookup], prediction: Prediction) -> Iterator[Loser]:
     winners = {lookup.provider for lookup in lookups}
     for name in dict.fromkeys(os.path.basename(lookup.name) for lookup in lookups):
-        for path in audit.linker.copies(name, scene.process.scenario, scene.machine):
+        for path in audit.linker.copies(name, prediction.process.scenario, prediction.machine):
             if path not in winners:
                 yield Loser(path, "the search never comes to it")

@@ -1,4 +1,4 @@
-"""The search for a library, retold."""
+"""Explains the loader's search for a library, place by place."""
 
 from __future__ import annotations
 
@@ -7,83 +7,85 @@ from collections.abc import Iterable
 
 from ..linker import Attempt, Failure, Loaded, Process
 from ..report.why import Lookup, Loser, Visit
-from .scene import Found, Scene, short
+from .prediction import Prediction, Results, file_name
 
 
-def names_in(scene: Scene, wanted: str) -> list[str]:
+def names_in(prediction: Prediction, wanted: str) -> list[str]:
     """The name itself if the process knows it. Otherwise those that it is the start of, such as `libm`."""
-    process = scene.process
-    known = [name for obj in scene.objects for name in _names(obj)]
+    process = prediction.process
+    known = [name for obj in prediction.objects for name in _names(obj)]
     known += [failure.name for failure in _not_found(process)]
     if "/" in wanted:
         wanted = process.scenario.root.realpath(os.path.join(process.scenario.cwd, wanted))
     if wanted in known:
         return [wanted]
-    longer = (obj.elf.soname or os.path.basename(obj.path) for obj in scene.objects)
+    longer = (obj.elf.soname or os.path.basename(obj.path) for obj in prediction.objects)
     longer_names = (*longer, *(failure.name for failure in _not_found(process)))
     starts = (f"{wanted}.so", f"{wanted}-") if ".so" not in wanted else (f"{wanted}.",)
     return list(dict.fromkeys(name for name in longer_names if name.startswith(starts)))
 
 
-def lookups(scene: Scene, name: str) -> Found:
-    for obj in scene.objects:
+def lookups(prediction: Prediction, name: str) -> Results:
+    for obj in prediction.objects:
         if name in _names(obj):
-            yield from _loaded(scene, obj)
-    for failure in _not_found(scene.process):
+            yield from _loaded(prediction, obj)
+    for failure in _not_found(prediction.process):
         if name in (failure.name, failure.path):
-            yield from _failed(scene, failure)
+            yield from _failed(prediction, failure)
 
 
-def unasked(scene: Scene, name: str) -> Found:
+def by_dlopen(prediction: Prediction, name: str) -> Results:
     """What the program would get from `dlopen`."""
-    process = scene.process
+    process = prediction.process
     attempts = process.candidates(name)
     winner = next((attempt for attempt in attempts if attempt.result == "found"), None)
     provider = process.scenario.root.realpath(winner.path) if winner and winner.path else None
     outcome = f"would find it through {winner.place.setting}" if winner else "would find none"
     visits = _visits(process, attempts, provider)
     reason = f"nothing is known to ask for it; dlopen {outcome}"
-    yield Lookup(name, provider, reason, scene.chain(process.program), visits, used=False)
+    yield Lookup(name, provider, reason, prediction.chain(process.program), visits, used=False)
     yield from _losers(process, visits)
 
 
-def _loaded(scene: Scene, obj: Loaded) -> Found:
-    process, first = scene.process, obj.loaded_by
+def _loaded(prediction: Prediction, obj: Loaded) -> Results:
+    process, first = prediction.process, obj.loaded_by
     visits = _visits(process, process.candidates(obj.name, first) if obj.search else (), obj.path)
-    others = [other for other in scene.objects if other is not first and obj in other.needs.values()]
+    others = [other for other in prediction.objects if other is not first and obj in other.needs.values()]
     if obj.place is None:
-        reason = f"it is {scene.how(obj)}, which the kernel maps"
+        reason = f"it is {prediction.how(obj)}, which the kernel maps"
     elif obj.role == "preload":
-        reason = f"{scene.how(obj)} loads it before anything asks"
+        reason = f"{prediction.how(obj)} loads it before anything asks"
     elif obj.place.source == "path":
-        reason = f"it is {scene.how(obj)}, by its path"
+        reason = f"it is {prediction.how(obj)}, by its path"
     else:
-        reason = f"it is {scene.how(obj)}, and the search first finds it through {obj.place.setting}"
+        reason = f"it is {prediction.how(obj)}, and the search first finds it through {obj.place.setting}"
     failed = next((each for each in process.opened if obj in each.group and not each.object), None)
     if refusal := next((failure for failure in process.failures if failure.path == obj.path), None):
         reason += f"; that copy will not do: {refusal.message}"
     elif failed and obj not in process.objects:
         reason += f"; that open then fails: {failed.failures[0].message}"
     also = tuple(other.path for other in others)
-    yield Lookup(obj.name, obj.path, reason, scene.chain(first), visits, also)
+    yield Lookup(obj.name, obj.path, reason, prediction.chain(first), visits, also)
     for other in others:
         name = next(name for name, needed in other.needs.items() if needed is obj)
         for visit in _visits(process, process.candidates(name, other), obj.path):
             if visit.result == "found" and visit.path and (path := _real(process, visit.path)) != obj.path:
                 already = f"but {name} is loaded by then"
-                yield Loser(path, f"{short(other)} would find it through {visit.setting}, {already}")
+                yield Loser(path, f"{file_name(other)} would find it through {visit.setting}, {already}")
     yield from _losers(process, visits)
 
 
-def _failed(scene: Scene, failure: Failure) -> Found:
-    process, asker = scene.process, failure.requester
+def _failed(prediction: Prediction, failure: Failure) -> Results:
+    process, asker = prediction.process, failure.requester
     visits = _visits(process, process.candidates(failure.name, asker), None)
     request = next((each.open for each in process.opened if each.open.name == failure.name), None)
-    how = scene.opening(request, asker) if request else f"needed by {short(asker)}"
+    how = prediction.opening(request, asker) if request else f"needed by {file_name(asker)}"
     how = "preloaded" if failure in process.ignored else how
     outcome = "no place in the search has it" if failure.kind == "missing-library" else failure.message
-    fails = not scene.is_optional(failure)
-    yield Lookup(failure.name, None, f"it is {how}, but {outcome}", scene.chain(asker), visits, fails=fails)
+    fails = not prediction.is_optional(failure)
+    yield Lookup(
+        failure.name, None, f"it is {how}, but {outcome}", prediction.chain(asker), visits, fails=fails
+    )
     yield from _losers(process, visits)
 
 

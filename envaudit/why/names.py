@@ -28,7 +28,7 @@ def matching(written: str, symbols: Collection[str]) -> list[str]:
 
 
 def _spellings(readable: str) -> list[str]:
-    """A template function's name starts with its return type, which people leave out."""
+    """The ways to write a demangled name: with and without parameters, and a template's return type."""
     bare = without_parameters(readable)
     spellings = [readable, bare]
     if bare.endswith(">") and "operator" not in bare:

@@ -8,7 +8,7 @@ from functools import cached_property
 
 from envaudit.audit.probe import Result
 from envaudit.canary.spec import Canary, Outcome
-from envaudit.host.surroundings import in_job
+from envaudit.host.isolation import in_job
 from envaudit.report.records import Checked, NotChecked, Severity, Step
 from envaudit.scenario import Scenario
 

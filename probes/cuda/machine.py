@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from envaudit.audit.names import numbers
 from envaudit.host import devices, kernel
 from envaudit.host.access import may_open
+from envaudit.host.isolation import in_container, on_wsl
 from envaudit.host.root import Root
-from envaudit.host.surroundings import in_container, on_wsl
 from envaudit.host.user import User
 
 from . import releases

@@ -8,7 +8,7 @@ from dataclasses import replace
 from envaudit.audit.context import Audit
 from envaudit.audit.probe import Component, Result
 from envaudit.audit.target import Target
-from envaudit.host.surroundings import in_job
+from envaudit.host.isolation import in_job
 from envaudit.host.user import current_user, invoking_user
 from envaudit.report.records import Checked, Finding, NotChecked
 from envaudit.report.words import listed

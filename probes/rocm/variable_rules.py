@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Mapping
 
 from envaudit.audit.findings import advice, finding, remedy
-from envaudit.host.surroundings import in_job
+from envaudit.host.isolation import in_job
 from envaudit.report.records import Change, Evidence, Finding, Remedy, Severity
 from envaudit.report.words import counted, listed
 

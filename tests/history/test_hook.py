@@ -13,7 +13,7 @@ import pytest
 
 from envaudit.audit import registry
 from envaudit.history.compare import compare
-from envaudit.history.hook import run, sweep
+from envaudit.history.hook import incremental, run
 from envaudit.history.store import Store
 from tests.support import amdtree, cc, upgrades
 from tests.support.cli import envaudit, environment
@@ -70,7 +70,7 @@ class System:
 def system(tmp_path, monkeypatch):
     # Imported once here, the probes need not be imported in each process that a hook forks.
     registry.working()
-    monkeypatch.setattr(sweep, "_BATCH", 4)
+    monkeypatch.setattr(incremental, "_BATCH", 4)
     return System(tmp_path)
 
 

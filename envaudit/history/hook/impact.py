@@ -13,7 +13,7 @@ from .index import Index, checksum, checksums, interface
 
 
 class Impact:
-    """What lies between two indexes."""
+    """What changed between two indexes, and which files that can affect."""
 
     def __init__(self, linker: Linker, old: Index, new: Index) -> None:
         self._linker, self._old, self._new = linker, old, new
@@ -38,12 +38,12 @@ class Impact:
 
     def likely_broken(self) -> list[str]:
         """The users of what a library has lost. Libraries take turns, so that none crowds another out."""
-        return _in_turn(self._losers(name, old, new) for name, old, new in self._successions())
+        return _round_robin(self._broken_users(name, old, new) for name, old, new in self._replaced())
 
     def affected(self) -> list[str]:
         """The changed files, and all that load them, the nearest first."""
         found = dict.fromkeys(
-            _in_turn([self.changed, *(self.users.get(name, []) for name in sorted(self.names))])
+            _round_robin([self.changed, *(self.users.get(name, []) for name in sorted(self.names))])
         )
         pending, names = list(found), set(self.names)
         for path in pending:
@@ -53,7 +53,7 @@ class Impact:
         return list(dict.fromkeys(pending))
 
     def with_users(self, paths: Iterable[str]) -> tuple[str, ...]:
-        """A private library is judged in its program, so each comes with one chain of files that load it."""
+        """The paths, and for each private library one chain of files that load it, to judge it in."""
         found: dict[str, None] = {}
         for start in paths:
             path = start
@@ -64,25 +64,25 @@ class Impact:
                     path = max(users, key=lambda user: len(os.path.commonpath([user, path])))
         return tuple(found)
 
-    def _successions(self) -> Iterator[tuple[str, str, str | None]]:
+    def _replaced(self) -> Iterator[tuple[str, str, str | None]]:
         """Each name, with the file that had it and the file that has it now."""
         for name in sorted(self.moved):
             if before := self._old.winners[name]:
                 yield name, before, self._new.winners[name]
-        heirs = {(os.path.dirname(path), self.binaries[path].name): path for path in self.changed}
+        replacements = {(os.path.dirname(path), self.binaries[path].name): path for path in self.changed}
         for path in self.gone:
             name = self._before[path].name
             if name in self.users and not (name in self.moved and self._old.winners[name] == path):
-                yield name, path, heirs.get((os.path.dirname(path), name))
+                yield name, path, replacements.get((os.path.dirname(path), name))
 
-    def _losers(self, name: str, old: str, new: str | None) -> Iterator[str]:
+    def _broken_users(self, name: str, old: str, new: str | None) -> Iterator[str]:
         users = self.users.get(name, [])
-        if new is None or (elf := self._linker.readable(new)) is None:
+        elf = self._linker.readable(new) if new else None
+        if elf is None:
             yield from users
-        elif old in self._old.interfaces and (
-            lost := checksums(self._old.interfaces[old]) - checksums(interface(elf))
-        ):
-            yield from (user for user in users if self._wants(user, lost))
+        elif old in self._old.interfaces:
+            lost = checksums(self._old.interfaces[old]) - checksums(interface(elf))
+            yield from (user for user in users if lost and self._wants(user, lost))
 
     def _wants(self, path: str, lost: set[int]) -> bool:
         try:
@@ -93,5 +93,5 @@ class Impact:
         return not lost.isdisjoint(map(checksum, wanted))
 
 
-def _in_turn(lists: Iterable[Iterable[str]]) -> list[str]:
+def _round_robin(lists: Iterable[Iterable[str]]) -> list[str]:
     return list(dict.fromkeys(filter(None, itertools.chain(*itertools.zip_longest(*lists)))))

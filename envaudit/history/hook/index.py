@@ -88,18 +88,15 @@ def refreshed(old: Index, linker: Linker, deadline: float, *, every_file: bool) 
             continue
         try:
             stamp, known = os.lstat(root.locate(path)).st_ctime_ns, old.folders.get(path)
-            if (
-                known is None
-                and depth > _ALWAYS_DEPTH
-                and time.monotonic() > deadline
-                and not 0 < old.made < stamp
-            ):
+            can_wait = known is None and depth > _ALWAYS_DEPTH and not 0 < old.made < stamp
+            if can_wait and time.monotonic() > deadline:
                 new.complete = False
                 continue
             same = known is not None and known.stamp == stamp and not every_file
-            new.folders[path] = folder = known if known and same else _read(linker, path, stamp, known)
+            folder = known if known and same else _read(linker, path, stamp, known)
         except OSError:
             continue
+        new.folders[path] = folder
         pending.extend((f"{path}/{name}", depth + 1) for name in folder.folders)
     return new
 

@@ -24,10 +24,10 @@ from ...report.history import package_change
 from ...report.records import Report, Scope
 from ...report.words import listed
 from ..compare import compare
-from ..spread import spread
 from ..store import Store
+from ..worsening import worsening
 from . import index
-from .sweep import EVERYTHING, sweep
+from .incremental import EVERYTHING, update_report
 
 BOOT_MARK = "scan-after-boot"
 """The systemd unit starts only if this file is in the hooks' folder."""
@@ -41,7 +41,7 @@ def after_transaction(folder: Path, root: str, deadline: float) -> list[str]:
     """The lines to print: one for each new fault. The deadline is on the clock of `time.monotonic`."""
     store = _store(folder)
     (folder / BOOT_MARK).touch()
-    with _alone(folder) as may_run:
+    with _try_lock(folder) as may_run:
         # Whoever holds the lock is the boot scan. The next hook sees this transaction's changes.
         return _static(store, root, deadline) if may_run else []
 
@@ -50,7 +50,7 @@ def after_boot(folder: Path, root: str) -> list[str]:
     store = _store(folder)
     # First, so that a scan which takes the machine down is not repeated at every boot.
     (folder / BOOT_MARK).unlink(missing_ok=True)
-    with _alone(folder) as may_run:
+    with _try_lock(folder) as may_run:
         lines = _static(store, root, math.inf) if may_run else []
     if root == "/":
         report = scan(Options(), env=_ENVIRONMENT)
@@ -68,7 +68,7 @@ def last_change(folder: Path, root: str) -> tuple[Report, Report]:
     faults, later = {finding.key for finding in newest.findings if finding.is_fault}, newest
     for earlier in itertools.chain([previous], reports) if faults else ():
         arisen = faults - {f.key for f in earlier.findings if f.is_fault} - set(later.scope.first_look)
-        if arisen or faults & _spreading(earlier, later):
+        if arisen or faults & _worsened(earlier, later):
             return earlier, newest
         faults -= set(later.scope.first_look)
         later = earlier
@@ -86,7 +86,7 @@ def _static(store: Store, root: str, deadline: float) -> list[str]:
     with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
         stacks = pool.submit(scan, options, env=_ENVIRONMENT)
         with open_audit(options, env=_ENVIRONMENT) as audit:
-            report, fresh = sweep(audit, previous, known, stacks.result, deadline)
+            report, fresh = update_report(audit, previous, known, stacks.result, deadline)
     store.save(replace(report, seconds=round(time.monotonic() - started, 3)))
     index.save(fresh, index_file)
     elsewhere = "" if root == "/" else f" --root {shlex.quote(scope.root)}"
@@ -97,7 +97,7 @@ def _lines(old: Report, new: Report, details: str) -> list[str]:
     known = {(finding.key, finding.severity) for finding in old.findings if finding.is_fault}
     same = all((finding.key, finding.severity) in known for finding in new.findings if finding.is_fault)
     # Most transactions end here, without reading the package manager's history.
-    if same and not _spreading(old, new):
+    if same and not _worsened(old, new):
         return []
     report = compare(old, new)
     with contextlib.suppress(AuditError):
@@ -115,10 +115,10 @@ def _lines(old: Report, new: Report, details: str) -> list[str]:
     return lines + ([f"and {len(faults) - _MOST_LINES} more new faults"] if faults[_MOST_LINES:] else [])
 
 
-def _spreading(old: Report, new: Report) -> set[str]:
+def _worsened(old: Report, new: Report) -> set[str]:
     """The keys of the old faults that now break more."""
     before = {finding.key: finding for finding in old.findings}
-    return {f.key for f in new.findings if f.key in before and spread(before[f.key], f, old, new)}
+    return {f.key for f in new.findings if f.key in before and worsening(before[f.key], f, old, new)}
 
 
 def _scope(root: str) -> Scope:
@@ -134,8 +134,9 @@ def _store(folder: Path) -> Store:
 
 
 @contextlib.contextmanager
-def _alone(folder: Path) -> Iterator[bool]:
-    """Never waits. Only its owner can open the lock, so no other user can keep the hooks from running."""
+def _try_lock(folder: Path) -> Iterator[bool]:
+    """Gives whether the hooks' lock was free, and holds it if so. It never waits."""
+    # Only its owner can open the lock, so no other user can keep the hooks from running.
     descriptor = os.open(folder / ".lock", os.O_WRONLY | os.O_CREAT, 0o600)
     try:
         try:

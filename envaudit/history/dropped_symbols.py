@@ -21,89 +21,92 @@ from ..scenario import Scenario
 
 _RULE = "linkage.missing-symbol"
 _SYMBOLS_NAMED = 5
-# The victims of one finding share their cause, and the hook has little time.
+# The broken files of one finding share their cause, and the hook has little time.
 _FILES_TRACED = 5
 
 
-def loose_ends(items: Iterable[Item]) -> dict[str, Item]:
+def with_undefined_symbols(items: Iterable[Item]) -> dict[str, Item]:
     """The libraries with symbols that nothing they load defines, by path."""
     return {item.name: item for item in items if item.undefined}
 
 
 def dropped_symbols(
-    linker: Linker, whole: Iterable[Item], broken: Iterable[Item], since: float, stayed: Callable[[str], bool]
+    linker: Linker, good: Iterable[Item], bad: Iterable[Item], since: float, unchanged: Callable[[str], bool]
 ) -> Iterator[Finding]:
-    """What is undefined in the inventory `broken` and not in `whole`, for the files that `stayed` the same.
+    """A finding for each `unchanged` file with symbols undefined in the inventory `bad` and not in `good`.
 
     The blame goes to a dependency that has changed `since` that time. If none has, there is no finding.
     """
-    before, owners = loose_ends(whole), Owners(linker.root)
-    for path, item in loose_ends(broken).items():
+    before, owners = with_undefined_symbols(good), Owners(linker.root)
+    for path, item in with_undefined_symbols(bad).items():
         known = before[path].undefined if path in before else ()
-        if not (symbols := [name for name in item.undefined if name not in known]) or not stayed(path):
+        symbols = [name for name in item.undefined if name not in known]
+        if not symbols or not unchanged(path):
             continue
-        if not (suspects := _changed_dependencies(Scenario(linker.root), linker, path, symbols[0], since)):
-            continue
-        name, provider = os.path.basename(path), suspects[0]
-        files = [provider.path, path, *(obj.path for obj in suspects[1:])]
-        found = finding(
-            _RULE,
-            os.path.basename(provider.name),
-            "error",
-            "predicted",
-            f"{name} is broken: {provider.name} no longer defines {listed(symbols, 3)}",
-            cause=f"{name} is unchanged, and what it loads used to supply this. "
-            + (
-                f"Of its dependencies, {listed(obj.name for obj in suspects)} have changed."
-                if suspects[1:]
-                else ""
-            ),
-            evidence=(
-                Evidence("binding", f"{path}: undefined symbol: {symbol}", path, provider.path, symbol, True)
-                for symbol in symbols[:_SYMBOLS_NAMED]
-            ),
-            remedies=[advice(f"Rebuild {name} against the new {provider.name}, or go back to the old one")],
-        )
-        culprits = tuple(Culprit(file, package) for file, package in owners.of(files).items())
-        yield replace(found, cause=found.cause.strip(), target=item.target, culprits=culprits)
+        if suspects := _changed_dependencies(Scenario(linker.root), linker, path, symbols[0], since):
+            yield replace(_finding(path, symbols, suspects, owners), target=item.target)
+
+
+def _finding(path: str, symbols: Sequence[str], suspects: Sequence[Loaded], owners: Owners) -> Finding:
+    name, provider = os.path.basename(path), suspects[0]
+    cause = f"{name} is unchanged, and what it loads used to supply this."
+    if len(suspects) > 1:
+        cause += f" Of its dependencies, {listed(obj.name for obj in suspects)} have changed."
+    found = finding(
+        _RULE,
+        os.path.basename(provider.name),
+        "error",
+        "predicted",
+        f"{name} is broken: {provider.name} no longer defines {listed(symbols, 3)}",
+        cause=cause,
+        evidence=(
+            Evidence("binding", f"{path}: undefined symbol: {symbol}", path, provider.path, symbol, bad=True)
+            for symbol in symbols[:_SYMBOLS_NAMED]
+        ),
+        remedies=[advice(f"Rebuild {name} against the new {provider.name}, or go back to the old one")],
+    )
+    files = [provider.path, path, *(obj.path for obj in suspects[1:])]
+    return replace(found, culprits=tuple(Culprit(*owned) for owned in owners.of(files).items()))
 
 
 def with_dropped(findings: Sequence[Finding], dropped: Iterable[Finding]) -> tuple[Finding, ...]:
-    """A scan may have seen the same symbols fail, under a key of its own and with less certainty."""
+    """The findings and the dropped symbols. One that already tells of such a symbol becomes an error."""
     result = list(findings)
     for extra in dropped:
         alike = [index for index, other in enumerate(result) if undefined_in(other) & undefined_in(extra)]
         for index in alike:
             result[index] = replace(result[index], severity="error")
-        result += [] if alike else [extra]
+        if not alike:
+            result.append(extra)
     return tuple(merge(result))
 
 
 def undefined_in(fault: Finding) -> set[tuple[str | None, str | None]]:
-    """Each file with the symbol that it lacks."""
+    """The (file, symbol) pairs of a finding about missing symbols."""
     edges = (evidence for evidence in fault.evidence if evidence.bad and fault.id == _RULE)
     return {(evidence.source, evidence.name) for evidence in edges}
 
 
-def droppers(start: Scenario, linker: Linker, fault: Finding, since: float) -> set[str]:
+def former_suppliers(start: Scenario, linker: Linker, fault: Finding, since: float) -> set[str]:
     """The changed libraries that may have had the symbols for which a finding names no library."""
     edges = (e for e in fault.evidence if e.bad and fault.id == _RULE and e.target is None)
     wanted = {edge.source: edge.name for edge in edges if edge.source and edge.name}
     found: set[str] = set()
     for path, symbol in list(wanted.items())[:_FILES_TRACED]:
         suspects = {
-            o.path: _likeness(o, symbol) for o in _changed_dependencies(start, linker, path, symbol, since)
+            o.path: _name_similarity(o, symbol)
+            for o in _changed_dependencies(start, linker, path, symbol, since)
         }
         # glibc's symbols have versions, and a version names its library.
-        alike = [file for file, likeness in suspects.items() if likeness > 0]
-        found.update(alike or (file for file, likeness in suspects.items() if likeness == 0))
+        alike = [file for file, similarity in suspects.items() if similarity > 0]
+        found.update(alike or (file for file, similarity in suspects.items() if similarity == 0))
     return found
 
 
 def _changed_dependencies(
     start: Scenario, linker: Linker, path: str, symbol: str, since: float
 ) -> list[Loaded]:
-    """The likeliest first: a direct one, with the names that are most like the symbol's."""
+    """The file's dependencies that changed `since` then, the likeliest to have had the symbol first."""
     if (elf := linker.readable(path)) is None:
         return []
     if elf.kind == "program":
@@ -117,17 +120,18 @@ def _changed_dependencies(
     direct = [obj for obj in changed if obj in group[0].needs.values()]
     # Every file links to glibc, whose update must not hide that of a library further down.
     nearest = changed if all(map(_is_glibc, direct)) else direct
-    return sorted(nearest, key=lambda obj: -_likeness(obj, symbol))
+    return sorted(nearest, key=lambda obj: -_name_similarity(obj, symbol))
 
 
-def _likeness(library: Loaded, symbol: str) -> float:
-    """The share of its exports that begin alike. glibc, which has some of everything, comes last."""
+def _name_similarity(library: Loaded, symbol: str) -> float:
+    """The share of its exports that begin as the symbol does. Negative for glibc, which has every prefix."""
     try:
         names = library.elf.exports
     except ElfError:
         return 0
-    share = sum(name.startswith(symbol[: 8 if symbol.startswith("_Z") else 3]) for name in names)
-    return share / (len(names) + 1) - _is_glibc(library)
+    prefix = symbol[:8] if symbol.startswith("_Z") else symbol[:3]
+    share = sum(name.startswith(prefix) for name in names) / (len(names) + 1)
+    return share - 1 if _is_glibc(library) else share
 
 
 def _is_glibc(library: Loaded) -> bool:

@@ -9,7 +9,7 @@ import pytest
 from envaudit import scan
 from envaudit.audit import registry
 from envaudit.history.compare import compare
-from envaudit.history.hook import run, sweep
+from envaudit.history.hook import incremental, run
 from tests.support import amdtree, cc
 
 KEY = "linkage.missing-symbol:libfoo.so.1"
@@ -139,7 +139,7 @@ def test_the_hook_tells_of_a_further_victim_once(system):
 
 
 def test_a_victim_that_the_hooks_reach_late_is_not_new(system, monkeypatch):
-    monkeypatch.setattr(sweep, "_BATCH", 1)
+    monkeypatch.setattr(incremental, "_BATCH", 1)
     time.sleep(0.05)
     system.program("usr/bin/newer", "a")
     assert system.hook(0.0) == system.hook() == []

@@ -11,11 +11,11 @@ from ..linker import Failure, Later, Linker, Loaded, Process, later_opens
 from ..report.records import Open
 from ..report.why import Link, Lookup, Loser
 
-Found = Iterator[Lookup | Loser]
+Results = Iterator[Lookup | Loser]
 
 
 @dataclass(frozen=True)
-class Scene:
+class Prediction:
     process: Process
     later: Sequence[Later] = ()
 
@@ -23,14 +23,15 @@ class Scene:
     def machine(self) -> str | None:
         return self.process.loader.machine if self.process.loader else None
 
-    def with_later(self, linker: Linker) -> Scene:
+    def with_later(self, linker: Linker) -> Prediction:
         """The process once it has also tried all that its libraries are known to open."""
-        edges = later_opens(linker, scenario := self.process.scenario)
-        return Scene(linker.load(scenario.opening(*(edge.open for edge in edges)), self.machine), edges)
+        scenario = self.process.scenario
+        edges = later_opens(linker, scenario)
+        return Prediction(linker.load(scenario.opening(*(edge.open for edge in edges)), self.machine), edges)
 
     @functools.cached_property
     def objects(self) -> tuple[Loaded, ...]:
-        """With those of failed opens, since the question is often why one failed."""
+        """All loaded files, including those of failed opens, since the question is often why one failed."""
         groups = (obj for opened in self.process.opened for obj in opened.group)
         return tuple(dict.fromkeys((*self.process.objects, *groups)))
 
@@ -46,16 +47,19 @@ class Scene:
             in_variable = obj.name in self.process.scenario.env.entries("LD_PRELOAD")
             return "LD_PRELOAD" if in_variable else "/etc/ld.so.preload"
         if obj.role == "needed":
-            return f"needed by {short(obj.loaded_by)}"
+            return f"needed by {file_name(obj.loaded_by)}"
         assert obj.batch.open
         return self.opening(obj.batch.open, obj.loaded_by)
 
     def opening(self, request: Open, by: Loaded | None) -> str:
-        flags = " with RTLD_GLOBAL" * request.global_scope + " with RTLD_DEEPBIND" * request.deepbind
+        """How a `dlopen` comes about, in words."""
+        flags = " with RTLD_GLOBAL" if request.global_scope else ""
+        if request.deepbind:
+            flags += " with RTLD_DEEPBIND"
         if (edge := self._edge(request)) is None:
-            return f"opened by {short(by)}{flags}"
+            return f"opened by {file_name(by)}{flags}"
         named = f", as {edge.manifest} says" if edge.manifest else ""
-        return f"opened later by {short(by)} {edge.purpose}{flags}{named}"
+        return f"opened later by {file_name(by)} {edge.purpose}{flags}{named}"
 
     def is_optional(self, failure: Failure) -> bool:
         """Whether it happens in an open that its caller can do without."""
@@ -67,5 +71,5 @@ class Scene:
         return next((edge for edge in self.later if edge.open == request), None)
 
 
-def short(obj: Loaded | None) -> str:
+def file_name(obj: Loaded | None) -> str:
     return os.path.basename(obj.opened_as) if obj else "an ordinary program"

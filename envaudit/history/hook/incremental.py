@@ -14,8 +14,8 @@ from ...audit.target import Target
 from ...report.records import Checked, Finding, Item, NotChecked, ProbeFailure, Report
 from ...report.words import counted
 from ...scenario import Scenario
-from ..dropped import dropped_symbols, loose_ends, undefined_in, with_dropped
-from ..spread import with_first_looks
+from ..dropped_symbols import dropped_symbols, undefined_in, with_dropped, with_undefined_symbols
+from ..worsening import with_first_examined
 from . import index as indexes
 from .impact import Impact
 from .index import Index
@@ -33,7 +33,7 @@ class _Examined:
     items: list[Item]
 
 
-def sweep(
+def update_report(
     audit: Audit, previous: Report | None, old: Index, scan_stacks: Callable[[], Report], deadline: float
 ) -> tuple[Report, Index]:
     """The report of the host's stacks, with the linkage of all files as far as it is known by now."""
@@ -43,38 +43,40 @@ def sweep(
     unseen = list(filter(exists, dict.fromkeys([*impact.discovered, *old.unseen])))
     due = list(filter(exists, dict.fromkeys([*impact.likely_broken(), *impact.affected(), *old.due])))
     earlier = [finding for finding in previous.findings if finding.target == EVERYTHING] if previous else []
-    stirred = {*due, *impact.gone}
-    stale = [finding for finding in earlier if not stirred.isdisjoint(_files(finding))]
-    witnesses = [path for finding in stale for path in _files(finding) if exists(path)]
+    touched = {*due, *impact.gone}
+    stale = [finding for finding in earlier if not touched.isdisjoint(_files(finding))]
+    to_recheck = [path for finding in stale for path in _files(finding) if exists(path)]
 
-    examined = _examine(audit, impact, witnesses, list(dict.fromkeys([*due, *unseen])), deadline)
+    examined = _examine(audit, impact, to_recheck, list(dict.fromkeys([*due, *unseen])), deadline)
 
     new.due, new.unseen = ([path for path in paths if path not in examined.files] for paths in (due, unseen))
     new.interfaces = _interfaces(audit, impact, old, examined.files)
-    strange = set(unseen) - set(impact.changed)
-    were_loose = [item for item in previous.inventory if item.target == EVERYTHING] if previous else []
-    loose = loose_ends(
-        [*(i for i in were_loose if exists(i.name) and i.name not in examined.files), *examined.items]
+    old_but_unseen = set(unseen) - set(impact.changed)
+    undefined_before = [item for item in previous.inventory if item.target == EVERYTHING] if previous else []
+    undefined = with_undefined_symbols(
+        [*(i for i in undefined_before if exists(i.name) and i.name not in examined.files), *examined.items]
     )
-    still = {(path, symbol) for path, item in loose.items() for symbol in item.undefined}
+    still = {(path, symbol) for path, item in undefined.items() for symbol in item.undefined}
     # After a failure of the probe, that a fault was not found again says nothing.
     kept = [f for f in earlier if f not in stale or examined.failures or undefined_in(f) & still]
-    steady = examined.files - strange - set(impact.changed)
+    unchanged = examined.files - old_but_unseen - set(impact.changed)
     # A file that was left waiting is examined some transactions after the one that broke it.
     since = 0 if old.due else old.made / 1e9
-    dropped = dropped_symbols(audit.linker, were_loose, examined.items, since, steady.__contains__)
+    dropped = dropped_symbols(audit.linker, undefined_before, examined.items, since, unchanged.__contains__)
     known = {finding.key for finding in previous.findings} if previous else set()
-    first_look = {f.key for f in examined.findings if f.key not in known and _victims(f) <= strange}
+    first_look = {f.key for f in examined.findings if f.key not in known and _importers(f) <= old_but_unseen}
 
     stacks = scan_stacks()
     findings = merge([*stacks.findings, *examined.findings, *kept], general=[_PROBE])
-    findings = [with_first_looks(f, strange & examined.files) if f.key in known else f for f in findings]
+    findings = [
+        with_first_examined(f, old_but_unseen & examined.files) if f.key in known else f for f in findings
+    ]
     report = replace(
         stacks,
         command="hook",
         findings=with_dropped(findings, dropped),
         failures=(*stacks.failures, *examined.failures[:1]),
-        inventory=(*stacks.inventory, *loose.values()),
+        inventory=(*stacks.inventory, *undefined.values()),
         scope=replace(stacks.scope, targets=(EVERYTHING,), all=True, first_look=tuple(sorted(first_look))),
     )
     return _with_coverage(report, new, len(impact.binaries)), new
@@ -111,7 +113,8 @@ def _files(finding: Finding) -> list[str]:
     return [culprit.path for culprit in finding.culprits]
 
 
-def _victims(finding: Finding) -> set[str]:
+def _importers(finding: Finding) -> set[str]:
+    """The files whose imports fail, or else all of the finding's files."""
     sources = {evidence.source for evidence in finding.evidence if evidence.bad and evidence.source}
     return sources or set(_files(finding))
 
