@@ -25,7 +25,7 @@ def run(arguments: dict[str, Any], reply: Reply) -> str:
     pair = f"cuBLAS {own} with cuBLASLt {light}"
     if arguments.get("until") == "version":
         if own != light:
-            raise UnavailableError(f"only a GPU can try {pair}")
+            raise UnavailableError(f"only a GPU can try {pair}", "no-hardware")
         return f"cuBLAS and cuBLASLt are both {own}"
 
     driver = Driver(load("libcuda.so.1"), reply)

@@ -74,8 +74,10 @@ def run(arguments: dict[str, Any], reply: Reply) -> str:
         else:
             worked.append(gpu["name"])
             reply.device(gpu["name"], gpu=True)
+    if skipped and not worked:
+        raise UnavailableError("; ".join(skipped), "blocked")
     if not worked:
-        raise UnavailableError("; ".join(skipped) or "no GPU of that architecture is visible")
+        raise UnavailableError("no GPU of that architecture is visible", "no-hardware")
     names = (name if worked.count(name) == 1 else f"{worked.count(name)} × {name}" for name in worked)
     return f"{'code loaded' if image else 'kernel ran'} on {', '.join(dict.fromkeys(names))}"
 
@@ -94,7 +96,7 @@ def list_gpus(driver: Driver, reply: Reply, *, need_device: bool) -> list[dict[s
             raise CallError("cuDeviceGetCount found no GPU", _NO_DEVICE)
     except CallError as error:
         if error.code == _NO_DEVICE and not need_device:
-            raise UnavailableError("the driver shows no GPU") from error
+            raise UnavailableError("the driver shows no GPU", "no-hardware") from error
         raise
     reply.stage("cuDeviceGet")
     _version(driver, reply)

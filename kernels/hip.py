@@ -67,7 +67,7 @@ def run(arguments: dict[str, Any], reply: Reply) -> str:
             skipped.append(f"GPU {index} ({target}) is out of memory")
             reply.fact("hip.skipped", skipped)
     if not worked:
-        raise UnavailableError("; ".join(skipped))
+        raise UnavailableError("; ".join(skipped), "blocked")
     return f"{'code loaded' if image else 'kernel ran'} on {', '.join(dict.fromkeys(worked))}"
 
 
@@ -80,7 +80,7 @@ def _count(hip: _Runtime, need_device: bool) -> int:
             raise CallError("hipGetDeviceCount found no GPU", ERROR_NO_DEVICE)
     except CallError as error:
         if error.code in (ERROR_NO_DEVICE, ERROR_INVALID_DEVICE) and not need_device:
-            raise UnavailableError("HIP shows no GPU") from error
+            raise UnavailableError("HIP shows no GPU", "no-hardware") from error
         raise
     return count.value
 

@@ -44,7 +44,7 @@ def run(arguments: dict[str, Any], reply: Reply) -> str:
         # This is how it answers where there is no /dev/kfd.
         if arguments.get("need_device"):
             raise
-        raise UnavailableError(f"no AMD GPU ({error})") from error
+        raise UnavailableError(f"no AMD GPU ({error})", "no-hardware") from error
     reply.stage("hsa_iterate_agents")
     call("hsa_iterate_agents", _AgentCallback(collect), None)
     gpus = []
@@ -56,9 +56,8 @@ def run(arguments: dict[str, Any], reply: Reply) -> str:
             gpus.append(name.value.decode(errors="replace"))
     reply.fact("hsa.gpus", gpus)
     if not gpus:
-        raise (CallError if arguments.get("need_device") else UnavailableError)(
-            "the HSA runtime shows no GPU"
-        )
+        message = "the HSA runtime shows no GPU"
+        raise CallError(message) if arguments.get("need_device") else UnavailableError(message, "no-hardware")
     for gpu in gpus:
         reply.device(gpu, gpu=True)
     return f"the HSA runtime shows {', '.join(gpus)}"

@@ -75,12 +75,13 @@ def _carry_out(steps: list[dict[str, Any]], reply: Reply) -> dict[str, Any]:
             drivers.append(_driver(step["driver"]))
         except Exception as error:
             return {"outcome": "unavailable", "detail": _defect(step["driver"], error)}
-    worked, skipped = [], []
+    worked, skipped, gaps = [], [], []
     for step, driver in zip(steps, drivers):
         try:
             worked.append(driver(step.get("arguments", {}), reply))
         except UnavailableError as error:
             skipped.append(str(error))
+            gaps.append(error.gap)
         except WrongValueError as error:
             return {"outcome": "wrong-value", "detail": str(error)}
         except CallError as error:
@@ -88,8 +89,10 @@ def _carry_out(steps: list[dict[str, Any]], reply: Reply) -> dict[str, Any]:
             return {"outcome": "error", "detail": str(error), "code": error.code, "signal": signal}
         except Exception as error:
             skipped.append(_defect(step["driver"], error))
+            gaps.append("blocked")
     if skipped:
-        return {"outcome": "unavailable", "detail": "; ".join(dict.fromkeys(skipped))}
+        gap = "blocked" if "blocked" in gaps else gaps[0]
+        return {"outcome": "unavailable", "detail": "; ".join(dict.fromkeys(skipped)), "gap": gap}
     # The opens are only worth a mention when they are all that was done.
     lines = [line for line in worked[1:] if line] or [worked[0] or "ran to its end"]
     return {"outcome": "passed", "detail": "; ".join(dict.fromkeys(map(str, lines)))}

@@ -13,7 +13,15 @@ CHANNEL_LOST = 117
 
 
 class UnavailableError(Exception):
-    """The work cannot be tried here: no device, or an API that the driver does not know. Not a failure."""
+    """The work cannot be tried here. That is no failure.
+
+    `gap` is "partial" for a limit such as an API that the driver does not know, "no-hardware" where there
+    is no device, and "blocked" where there is one that cannot be used now.
+    """
+
+    def __init__(self, message: str = "", gap: str = "partial") -> None:
+        super().__init__(message)
+        self.gap = gap
 
 
 class WrongValueError(Exception):

@@ -47,7 +47,9 @@ Nothing at the \fB\-\-fail\-on\fR level is confirmed or predicted.
 Something is.
 .TP
 .B 2
-The audit could not be done, or a probe named in \fB\-\-require\fR left something unchecked.
+No finding gave 1, and the audit could not be done: nothing was checked, a named target or an installed
+driver could not be tried, a probe raised, or a probe named in \fB\-\-require\fR left something unchecked.
+The first line of the report says why. Absent hardware, and what the options leave out, do not give 2.
 .PP
 .B envaudit run
 exits as its command did.

@@ -22,6 +22,8 @@ from ..report.records import (
     Table,
 )
 from ..report.stamp import new_report
+from ..report.status import CANARIES
+from ..report.words import listed
 from .context import Audit
 from .merge import merge
 from .probe import Result
@@ -43,7 +45,9 @@ def assemble(
     return replace(
         new_report("scan"),
         findings=tuple(_with_packages(finding, audit, owners) for finding in findings),
-        not_checked=tuple(dict.fromkeys([*audit.passed_over, *_of(NotChecked, results)])),
+        not_checked=tuple(
+            dict.fromkeys([*audit.passed_over, *_of(NotChecked, results), *_blocked(audit, results)])
+        ),
         checked=tuple(dict.fromkeys(_of(Checked, results))),
         failures=tuple(_of(ProbeFailure, results)),
         tables=tuple(dict.fromkeys(_of(Table, results))),
@@ -55,6 +59,21 @@ def assemble(
 
 def _of(kind: type[T], results: Iterable[object]) -> list[T]:
     return [result for result in results if isinstance(result, kind)]
+
+
+def _blocked(audit: Audit, results: Sequence[object]) -> list[NotChecked]:
+    """The gaps for needed canaries that were kept from running, unless a probe has listed such a gap.
+
+    The lab knows of them whatever a probe makes of the outcome, so no probe can pass over one.
+    """
+    if any(gap.kind == "blocked" for gap in _of(NotChecked, results)):
+        return []
+    return [
+        NotChecked(
+            CANARIES, f"{listed(filter(None, labels), 2) or 'a canary'} not run: {reason}", kind="blocked"
+        )
+        for reason, labels in audit.lab.blocked.items()
+    ]
 
 
 def _with_packages(finding: Finding, audit: Audit, owners: Mapping[str, Package | None]) -> Finding:

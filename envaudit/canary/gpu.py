@@ -23,13 +23,16 @@ BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 class GpuTurns:
     def __init__(self, env: Mapping[str, str], allowed: bool, notes: list[str]) -> None:
         self._env, self._notes = env, notes
-        self._closed = "" if allowed else "it may touch a GPU, and --no-gpu was given"
+        self._allowed = allowed
+        self._closed = ""
         self._lock = threading.Lock()
 
     @contextlib.contextmanager
     def turn(self, label: str, recipe: Recipe) -> Iterator[Path]:
         """Wait until no scan on this host runs a GPU canary. Gives the note, which lasts for the turn."""
         with self._lock, contextlib.ExitStack() as stack:
+            if not self._allowed:
+                raise NotRunError("it may touch a GPU, and --no-gpu was given", "excluded")
             if self._closed:
                 raise NotRunError(self._closed)
             try:

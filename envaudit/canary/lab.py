@@ -32,7 +32,7 @@ class CanaryRunner(Protocol):
 
 
 class NoRunner:
-    """Stands where a runner would, in a scan that may run nothing."""
+    """Stands where a runner would, where the user's options let nothing run."""
 
     notes = ()
 
@@ -40,7 +40,7 @@ class NoRunner:
         self.reason = reason
 
     def run(self, canary: Canary) -> Outcome:
-        return Outcome("unavailable", self.reason)
+        return Outcome("unavailable", self.reason, gap="excluded")
 
 
 class Lab:
@@ -50,6 +50,7 @@ class Lab:
         self._runner = runner
         self._on_start = on_start
         self._runs: dict[tuple[Canary, int], Future[Outcome]] = {}
+        self._blocked: set[tuple[str, str]] = set()
         self._lock = threading.Lock()
 
     @property
@@ -62,8 +63,25 @@ class Lab:
         """What the report should say about how canaries were run."""
         return tuple(self._runner.notes)
 
-    def run(self, canary: Canary) -> Outcome:
-        return self._attempt(canary, 0)
+    @property
+    def blocked(self) -> dict[str, list[str]]:
+        """The labels of the needed canaries that were kept from running, by the reason."""
+        labels: dict[str, list[str]] = {}
+        with self._lock:
+            for reason, label in sorted(self._blocked):
+                labels.setdefault(reason, []).append(label)
+        return labels
+
+    def run(self, canary: Canary, *, needed: bool = True) -> Outcome:
+        """The canary's outcome. If it is `needed` and is kept from running, the scan is incomplete.
+
+        A canary is not needed if it only adds to a verdict that stands without it.
+        """
+        outcome = self._attempt(canary, 0)
+        if needed and outcome.gap == "blocked":
+            with self._lock:
+                self._blocked.add((outcome.detail, canary.label))
+        return outcome
 
     def run_all(self, canaries: Iterable[Canary]) -> list[Outcome]:
         return side_by_side(self.run, canaries)
@@ -96,7 +114,7 @@ class Lab:
         """
         if not controls:
             raise ValueError("a trial proves nothing without a control")
-        first = self.run(trial)
+        first = self.run(trial, needed=otherwise != "predicted")
         if first.kind == "unavailable":
             return Proof(otherwise, f"not tried: {first.detail}", outcome=first)
         runs = self.repeat(trial)
@@ -123,7 +141,7 @@ class Lab:
         nothing could be run. For a remedy that no `Change` can express, such as another load order, pass
         the canary as it would be afterwards. `cured` asks more of the outcome than a pass.
         """
-        outcome = self.run(canary.on(canary.scenario.changed(remedy.changes), remedy.summary))
+        outcome = self.run(canary.on(canary.scenario.changed(remedy.changes), remedy.summary), needed=False)
         if outcome.kind == "unavailable":
             return remedy
         if not outcome.passed or (cured and not cured(outcome)):

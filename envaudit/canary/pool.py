@@ -11,6 +11,7 @@ import threading
 from collections.abc import Iterator
 from pathlib import Path
 
+from ..report.records import GapKind
 from ..shelter import set_aside
 from .supervisor.messages import Job, Result, pack
 
@@ -24,6 +25,10 @@ _MOST_AT_ONCE = 8
 
 class NotRunError(Exception):
     """A canary cannot be run. The message says why, and becomes the detail of an unavailable outcome."""
+
+    def __init__(self, reason: str, gap: GapKind = "blocked") -> None:
+        super().__init__(reason)
+        self.gap = gap
 
 
 def own_environment() -> dict[str, str]:

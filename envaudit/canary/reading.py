@@ -6,11 +6,11 @@ import json
 import os
 import signal
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, get_args
 
 from ..host.root import Root
 from ..kernels.reply import CHANNEL_LOST
-from ..report.records import Crash, Frame
+from ..report.records import Crash, Frame, GapKind
 from .spec import Outcome, telling_frame
 from .stack.crash import crash_of, headline, last_frames, whereabouts
 from .stack.signals import signal_name
@@ -94,10 +94,10 @@ def _judge(
     if answer and (answer["outcome"] != "passed" or not status):
         return _answered(answer, result, root)
     if status == CHANNEL_LOST:
-        return Outcome("unavailable", "a library closed the descriptor on which the canary replies")
+        return Outcome.blocked("a library closed the descriptor on which the canary replies")
     last_line = output.strip().rpartition("\n")[2]
     if not replies.started and (not root.live or any(sign in output for sign in _UNFIT)):
-        return Outcome("unavailable", f"Python cannot run the canary here: {last_line or f'status {status}'}")
+        return Outcome.blocked(f"Python cannot run the canary here: {last_line or f'status {status}'}")
     if not root.live and status - 128 in (*FAULTS, signal.SIGKILL):
         # That is how bubblewrap passes a signal on.
         status = 128 - status
@@ -110,11 +110,11 @@ def _judge(
 
 def _cut_short(result: Result, death: Death | None, root: Root, limit: float) -> Outcome:
     if result["ending"] == "starved":
-        return Outcome("unavailable", f"the machine was too busy: it got under {limit:g} s of a processor")
+        return Outcome.blocked(f"the machine was too busy: it got under {limit:g} s of a processor")
     if result["ending"] == "flood":
         return Outcome("timeout", "it printed without end, and was stopped")
     if result["ending"] != "timeout":
-        return Outcome("unavailable", result["reason"])
+        return Outcome.blocked(result["reason"])
     frame = telling_frame(Crash("", frames=last_frames(death, root))) if death else None
     detail = f"hung for {limit:g} s {whereabouts(frame) if frame else ''}".rstrip()
     return Outcome("timeout", f"{detail}, and could not be killed" if result["stuck"] else detail)
@@ -125,6 +125,9 @@ def _answered(answer: dict[str, Any], result: Result, root: Root) -> Outcome:
         deaths = [death for death in result["deaths"] if crashed(death["status"])]
         crash = crash_of(deaths[-1], root) if deaths and os.WTERMSIG(deaths[-1]["status"]) == number else None
         return _crashed(crash or Crash(signal_name(number)))
+    if answer["outcome"] == "unavailable":
+        gap: GapKind = answer["gap"] if answer.get("gap") in get_args(GapKind) else "blocked"
+        return Outcome("unavailable", str(answer.get("detail", "")), gap=gap)
     code = answer.get("code")
     return Outcome(
         answer["outcome"], str(answer.get("detail", "")), code=code if isinstance(code, int) else None
@@ -134,7 +137,7 @@ def _answered(answer: dict[str, Any], result: Result, root: Root) -> Outcome:
 def _crashed(crash: Crash) -> Outcome:
     if crash.signal == "SIGKILL":
         # No fault of a library raises it. The kernel's out-of-memory killer and batch systems do.
-        return Outcome("unavailable", "it was killed from outside (SIGKILL), perhaps for lack of memory")
+        return Outcome.blocked("it was killed from outside (SIGKILL), perhaps for lack of memory")
     return Outcome("signal", headline(crash), crash=crash)
 
 

@@ -71,9 +71,9 @@ class Runner:
                 if canary.gpu and outcome.kind == "timeout":
                     self._gpu.close_after_hang(canary.label)
         except NotRunError as error:
-            return Outcome("unavailable", str(error))
+            return Outcome("unavailable", str(error), gap=error.gap)
         except OSError as error:
-            return Outcome("unavailable", f"the canary could not be set up: {error}")
+            return Outcome.blocked(f"the canary could not be set up: {error}")
         return replace(outcome, recipe=recipe)
 
     @cached_property

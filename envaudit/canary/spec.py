@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from ..report.records import Crash, Frame, OutcomeKind, Recipe, Step
+from ..report.records import Crash, Frame, GapKind, OutcomeKind, Recipe, Step
 from ..scenario import Scenario
 
 # A crash is named after the first frame outside these, since they only carry out an abort or a copy.
@@ -68,6 +68,13 @@ class Outcome:
     """The end of its standard output and error."""
     seconds: float = 0.0
     recipe: Recipe | None = None
+    gap: GapKind = "partial"
+    """For an unavailable outcome, the kind of gap that it leaves in the report."""
+
+    @classmethod
+    def blocked(cls, reason: str) -> Outcome:
+        """The outcome of a canary that should have run, and was kept from it."""
+        return cls("unavailable", reason, gap="blocked")
 
     @property
     def passed(self) -> bool:

@@ -118,7 +118,9 @@ def _judged(stage: Stage, scanner: _Scanner, candidates: Sequence[str]) -> Repor
         report,
         findings=_finished(stage, [result for result in sifted if isinstance(result, Finding)], affected),
         checked=tuple(r for r in shown if isinstance(r, Checked) and r.target != INSTALLED),
-        not_checked=tuple(r for r in shown if isinstance(r, NotChecked) and r.target != INSTALLED),
+        not_checked=tuple(
+            r for r in shown if isinstance(r, NotChecked) and (r.target != INSTALLED or r.kind == "blocked")
+        ),
         failures=tuple(dict.fromkeys(report.failures + earlier.failures)),
         notes=(*report.notes, *stage.transaction.notes),
         inventory=tuple(replace(i, package=_owner(stage, i.path, i.package)) for i in report.inventory),

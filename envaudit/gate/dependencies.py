@@ -10,6 +10,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from ..elf import ElfFile
+from ..report.records import GapKind
 from ..scenario import Scenario
 from .parcel import Dependency, Parcel, Relation
 from .staging import Stage
@@ -17,6 +18,7 @@ from .versions import satisfies
 
 # What rpmbuild generates: libm.so.6()(64bit), libm.so.6(GLIBC_2.29)(64bit), libmpi.so.40()(64bit)(openmpi).
 _SONAME = re.compile(r"([^()/]+\.so[^()]*)(?:\(([^()]*)\))?(?:\(64bit\))?(\(.+\))?")
+_DOCUMENTS = re.compile(r"-(docs?|man|examples)$")
 
 
 class Excuse(NamedTuple):
@@ -24,6 +26,8 @@ class Excuse(NamedTuple):
     """Where the missing part may come from."""
     why: str
     """Why that could not be looked at."""
+    gap: GapKind = "partial"
+    """It is "blocked" where nothing ties the sources to the missing part, so that the check is no pass."""
 
 
 class _Offers:
@@ -67,10 +71,14 @@ class Dependencies:
         if exact or any(match[1] == name for _, match in _sonames(parcel.requires)):
             return _declared(exact[:1])
         named = self._named(parcel)
-        stem = re.sub(r"[-_.\d].*", "", name).lower()
-        return _declared([d for d in named if len(stem) > 3 and stem in str(d).lower()]) or _declared(
-            [d for d in named if not d.weak or self._is_plugin(elf)]
-        )
+        if namesakes := [d for d in named if any(_is_named_after(each.name, name) for each in d.choices)]:
+            return _declared(namesakes)
+        if self._is_plugin(elf) or parcel.manager == "pip":
+            # Neither a plugin's host nor a wheel is named after the libraries that it brings.
+            possible = [d for d in named if not _DOCUMENTS.search(d.choices[0].name)]
+        else:
+            possible = [d for d in named if not d.weak and _has_soversion_of(d.choices[0].name, name)]
+        return _declared(possible, "blocked")
 
     def may_supply_symbol(self, parcel: Parcel, elf: ElfFile) -> Excuse | None:
         """The same for a symbol or a symbol version, which takes a newer library or a plugin's host."""
@@ -155,6 +163,19 @@ def _sonames(dependencies: Iterable[Dependency]) -> list[tuple[Dependency, re.Ma
     return [(dependency, match) for dependency, match in matches if match]
 
 
-def _declared(dependencies: Sequence[Dependency]) -> Excuse | None:
+def _is_named_after(package: str, library: str) -> bool:
+    """As libfoo1, foo-libs and zlib1g are after libfoo.so.1 and libz.so.1."""
+    stem = re.sub(r"[^a-z].*", "", library.lower().removeprefix("lib"))
+    words = re.findall("[a-z]+", package.lower())
+    return bool({stem, f"lib{stem}", f"{stem}lib"} & set(words)) and not _DOCUMENTS.search(package)
+
+
+def _has_soversion_of(package: str, library: str) -> bool:
+    """A package of several libraries bears their common version: libssl3 has libcrypto.so.3."""
+    version = library.partition(".so.")[2]
+    return bool(version and re.fullmatch(rf"lib.*(?<![\d.]){re.escape(version)}(t64)?", package))
+
+
+def _declared(dependencies: Sequence[Dependency], gap: GapKind = "partial") -> Excuse | None:
     names = tuple(str(dependency.choices[0]) for dependency in dependencies)
-    return Excuse(names, "declared, but not installed") if names else None
+    return Excuse(names, "declared, but not installed", gap) if names else None

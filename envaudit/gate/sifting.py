@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 
 from ..host.packages import Owners
-from ..report.records import Evidence, Finding, NotChecked
+from ..report.records import Evidence, Finding, GapKind, NotChecked
 from ..report.words import listed
 from .dependencies import Dependencies, Excuse
 from .regressions import Regression, broken_consumers
@@ -47,7 +47,7 @@ class Sieve:
         for each in regressions:
             self._by_library.setdefault(each.library, []).append(each)
             self._libraries[each.requester, each.failure.name] = each.library
-        self._excused: dict[tuple[str, str, str], tuple[list[str], list[str]]] = {}
+        self._excused: dict[tuple[str, str, str, GapKind], tuple[list[str], list[str]]] = {}
 
     def sift(self, findings: Iterable[Finding], earlier: Iterable[Finding]) -> Iterator[Finding | NotChecked]:
         """`earlier` are the findings in the root as it is now."""
@@ -62,9 +62,9 @@ class Sieve:
             elif group := [each for name in libraries if name for each in untold.pop(name, ())]:
                 yield broken_consumers(group, finding)
         yield from map(broken_consumers, untold.values())
-        for (probe, parcel, why), lists in self._excused.items():
+        for (probe, parcel, why, kind), lists in self._excused.items():
             names, sources = (listed(dict.fromkeys(each), _NAMED) for each in lists)
-            yield NotChecked(probe, f"{names} may come from {sources} ({why})", parcel)
+            yield NotChecked(probe, f"{names} may come from {sources} ({why})", parcel, kind)
 
     def _is_new(self, finding: Finding, old: Finding | None) -> bool:
         """A fault in a package's own file counts even if the installed version has it too."""
@@ -84,7 +84,9 @@ class Sieve:
         if not excuses or not all(excuses):
             return False
         for parcel, name, excuse in filter(None, excuses):
-            names, sources = self._excused.setdefault((finding.probe, parcel, excuse.why), ([], []))
+            names, sources = self._excused.setdefault(
+                (finding.probe, parcel, excuse.why, excuse.gap), ([], [])
+            )
             names.append(name)
             sources.extend(excuse.sources)
         return True

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import os
-import re
 from collections.abc import Collection
 
 from ..report.records import Finding, NotChecked, Report
@@ -64,12 +62,12 @@ def _gaps_of_its_own(report: Report, source: Report, finding: Finding) -> list[N
 
 
 def _gist(gap: NotChecked) -> tuple[str, str]:
-    return gap.probe, re.sub(r"[0-9][0-9.,]*", "", gap.reason)
+    """Equal for the same gap in two scans. A device that is absent is so in any wording."""
+    return gap.probe, gap.kind if gap.kind == "no-hardware" else gap.reason
 
 
 def _mentions(gap: NotChecked, finding: Finding) -> bool:
-    words = set(re.split(r"[\s,:/]+", gap.reason))
-    return any(os.path.basename(culprit.path) in words for culprit in finding.culprits)
+    return any(culprit.path in gap.files for culprit in finding.culprits)
 
 
 def _looked(report: Report, finding: Finding) -> bool:

@@ -12,7 +12,7 @@ from ..errors import AuditError
 from ..report.history import host_list
 from ..report.records import Difference, Evidence, FailedHost, Finding, Fleet, HostGroup, Report
 from ..report.stamp import new_report
-from ..report.status import importance, summary
+from ..report.status import blockers, importance, summary
 from . import inventory
 from .reading import ReportError, read_report
 
@@ -72,7 +72,9 @@ def group_reports(files: Sequence[str]) -> Report:
         new_report("report"),
         findings=_findings(hosts, reports),
         checked=tuple(dict.fromkeys(each for report in reports for each in report.checked)),
-        not_checked=tuple(dict.fromkeys(each for report in reports for each in report.not_checked)),
+        not_checked=tuple(
+            dict.fromkeys(gap for each in reports for gap in (*each.not_checked, *blockers(each)))
+        ),
         failures=tuple(dict.fromkeys(each for report in reports for each in report.failures)),
         fleet=Fleet(tuple(described), tuple(failed)),
     )

@@ -125,8 +125,8 @@ def _worked(path: str, symbols: set[str], old: Report) -> bool:
 def _was_checked(path: str, finding: Finding, old: Report, new: Report, arrived: Collection[str]) -> bool:
     if path in finding.first_examined:
         return False
-    unread = (gap.reason.split() for gap in old.not_checked if gap.probe == TARGETS)
-    if any(_holds(word, path) for words in unread for word in words):
+    unread = (file for gap in old.not_checked if gap.probe == TARGETS for file in gap.files)
+    if any(_holds(file, path) for file in unread):
         return False
     around = [target for target in targets_of(finding) if target and _holds(target, path)]
     # A finding does not say in which of its targets each file is broken.

@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Collection
+from dataclasses import replace
 
-from .records import Finding, Report
-from .words import counted
+from .records import Finding, NotChecked, Report
+from .words import counted, listed
 
 CLEAN, FAULT, INCOMPLETE = 0, 1, 2
 TARGETS = "targets"
 """Stands for the probe in `not_checked`, where no probe could examine a target."""
+CANARIES = "canaries"
+"""Stands for the probe in `not_checked`, where the lab could not run a canary."""
+_EXCUSED = ("no-hardware", "excluded")
 _FAILING = {"error": ("error",), "warning": ("error", "warning"), "never": ()}
 _SEVERITIES = ("error", "warning", "info")
 _VERDICTS = ("confirmed", "predicted", "suspected", "cleared")
@@ -43,32 +47,85 @@ def unmet(report: Report, required: Collection[str]) -> list[str]:
     return [probe for probe in required if probe in gaps or TARGETS in gaps or probe not in worked]
 
 
+def blockers(report: Report) -> list[NotChecked]:
+    """The gaps that keep a report from being a pass, each of the kind "blocked".
+
+    Besides those that say so themselves, a gap blocks if nothing at all was checked of the scan or of its
+    target, unless the hardware is absent or the user's options left the work out.
+    """
+    if report.run:
+        return []
+    if blocked := [gap for gap in report.not_checked if gap.kind == "blocked"]:
+        return blocked
+    examined = _examined(report)
+    gaps = [gap for gap in report.not_checked if gap.kind not in _EXCUSED]
+    if examined:
+        untouched = set(report.scope.targets) - examined
+        return [replace(gap, kind="blocked") for gap in gaps if gap.target in untouched]
+    if report.scope.probes and not (report.not_checked or report.failures):
+        reason = f"there is nothing here for {listed(report.scope.probes)} to examine"
+        gaps = [NotChecked(TARGETS, reason)]
+    return [replace(gap, kind="blocked") for gap in gaps]
+
+
+def obstacles(report: Report) -> list[str]:
+    """A clause for each reason why the audit could not be done. With any, the status is not 0."""
+    clauses = [gap.reason for gap in blockers(report)]
+    clauses += [f"the {failure.probe} probe failed" for failure in report.failures]
+    if report.fleet and report.fleet.failed:
+        clauses.append(f"{counted(len(report.fleet.failed), 'host')} without a report")
+    return list(dict.fromkeys(clauses))
+
+
+def _examined(report: Report) -> set[str | None]:
+    """The targets of which something was checked. None stands for the host."""
+    from_log = {suspicion.key for suspicion in report.triage.suspicions} if report.triage else set()
+    findings = [f for f in report.findings if f.is_fault or f.key not in from_log]
+    if report.comparison:
+        findings += (*report.comparison.persisting, *report.comparison.only_new)
+    return {done.target for done in report.checked} | {finding.target for finding in findings}
+
+
 def exit_status(report: Report, fail_on: str = "error", required: Collection[str] = ()) -> int:
     if failing(report, fail_on) or (report.fix and report.fix.state == "rolled-back" and _FAILING[fail_on]):
         return FAULT
-    silent_hosts = report.fleet and report.fleet.failed
-    return INCOMPLETE if report.failures or silent_hosts or unmet(report, required) else CLEAN
+    return INCOMPLETE if obstacles(report) or unmet(report, required) else CLEAN
 
 
 def summary(report: Report) -> str:
-    """Such as "1 error, 2 warnings, 1 suspected; 3 things not checked"."""
+    """The verdict in one line, such as "1 error, 2 warnings, 1 suspected; 3 things not checked"."""
+    if report.run:
+        found = _found(report)
+        return f"The command {report.run.summary}" + (f"; {found}" if found else "")
     if report.triage and not report.findings:
         return "The log shows no known cause"
     if report.fix and report.command == "undo":
         return _UNDO[report.fix.state]
     if report.fix and (report.fix.state != "nothing" or report.fix.offers):
         return f"{_FIX[report.fix.state]}. {_counts(report)}"
-    if report.run and not report.findings:
-        return f"The command {report.run.summary}"
-    if report.fleet and report.fleet.failed:
-        silent = f"{counted(len(report.fleet.failed), 'host')} without a report"
-        return f"{_counts(report)}; {silent}" if report.fleet.groups else silent
     if report.comparison and (old := sum(finding.is_fault for finding in report.comparison.persisting)):
         return f"{_counts(report)}; {counted(old, 'fault')} from before"
     return _counts(report)
 
 
 def _counts(report: Report) -> str:
+    found, examined = _found(report), _examined(report)
+    if reasons := obstacles(report):
+        why = reasons[0] + (f" (and {len(reasons) - 1} more)" if reasons[1:] else "")
+        if found:
+            return f"{found}; the audit is incomplete: {why}"
+        return f"{'The audit is incomplete' if examined else 'Nothing was checked'}: {why}"
+    if report.not_checked and not (found or examined):
+        return f"Nothing was checked: {report.not_checked[0].reason}"
+    new = "new " if report.comparison else ""
+    verdict = found or f"No {new}errors and no {new}warnings"
+    if report.not_checked:
+        return f"{verdict}; {counted(len(report.not_checked), 'thing')} not checked"
+    return verdict
+
+
+def _found(report: Report) -> str:
+    """Such as "1 error, 1 suspected". Empty if no finding is an error or a warning."""
     new = "new " if report.comparison else ""
     faults = [finding.severity for finding in report.findings if finding.is_fault]
     parts = [counted(faults.count(level), new + level) for level in ("error", "warning") if level in faults]
@@ -77,12 +134,10 @@ def _counts(report: Report) -> str:
         parts.append(f"{suspected} suspected")
     if waived := len(others) - suspected:
         parts.append(f"{waived} waived")
-    looked = report.checked or report.findings or not (report.not_checked or report.failures)
-    clauses = [
-        ", ".join(parts) or (f"No {new}errors and no {new}warnings" if looked else "Nothing was checked")
-    ]
-    if report.not_checked and looked:
-        clauses.append(f"{counted(len(report.not_checked), 'thing')} not checked")
-    if report.failures:
-        clauses.append(f"{counted(len(report.failures), 'probe')} failed")
-    return "; ".join(clauses)
+    return ", ".join(parts)
+
+
+def is_clean(report: Report) -> bool:
+    """Whether the report may be drawn as a pass: something was checked, and nothing is amiss."""
+    quiet = all(finding.severity == "info" for finding in report.findings)
+    return bool(report.checked) and quiet and not obstacles(report)

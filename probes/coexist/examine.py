@@ -41,7 +41,10 @@ def _examine(audit: Audit, target: Target) -> Iterator[Result]:
     if reason := audit.lab.closed_because:
         yield from suspicions(audit, target, likely, reason)
         yield NotChecked(
-            "coexist", f"{counted(len(components), 'component')} not run together: {reason}", target.name
+            "coexist",
+            f"{counted(len(components), 'component')} not run together: {reason}",
+            target.name,
+            "excluded",
         )
         return
     scenario = stand_in(audit, target)

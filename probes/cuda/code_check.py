@@ -34,7 +34,9 @@ def check(bench: Bench, stack: Stack, driver: DriverCheck) -> Iterator[Result]:
     gpus = {gpu.sm: gpu for gpu in driver.gpus if gpu.sm}
     if not gpus:
         reason = "the GPU's architecture is not known" if driver.gpus else "there is no NVIDIA GPU to match"
-        yield NotChecked("cuda", f"GPU code: {reason}", target.name)
+        yield NotChecked(
+            "cuda", f"GPU code: {reason}", target.name, "partial" if driver.gpus else "no-hardware"
+        )
         return
     reaches = {sm: Reach.of(sm, driver.lookup.winner, target.scenario.env) for sm in gpus}
     good = 0
@@ -42,7 +44,7 @@ def check(bench: Bench, stack: Stack, driver: DriverCheck) -> Iterator[Result]:
         try:
             failing = {sm: _unrunnable(files, reach) for sm, reach in reaches.items()}
         except ElfError as error:
-            yield NotChecked("cuda", f"GPU code: {error}", target.name)
+            yield NotChecked("cuda", f"GPU code: {error}", target.name, files=(error.path,))
             continue
         sm = max(failing, key=lambda sm: len(failing[sm]))
         good += len(files) - len(failing[sm])

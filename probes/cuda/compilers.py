@@ -102,7 +102,9 @@ def check(bench: Bench, stack: Stack, compiler: Compiler) -> Iterator[Result]:
     elif outcome.failed:
         yield unexplained(bench, trial, use.family.name, use.family.label, use.path)
     else:
-        yield NotChecked("cuda", f"{use.family.label} compiled nothing: {outcome.detail}", bench.target.name)
+        yield NotChecked(
+            "cuda", f"{use.family.label} compiled nothing: {outcome.detail}", bench.target.name, outcome.gap
+        )
 
 
 def release_of(compiler: Compiler) -> releases.Version:

@@ -9,7 +9,7 @@ from functools import cached_property
 from envaudit.audit.probe import Result
 from envaudit.canary.spec import Canary, Outcome
 from envaudit.host.isolation import in_job
-from envaudit.report.records import Checked, NotChecked, Severity, Step
+from envaudit.report.records import Checked, GapKind, NotChecked, Severity, Step
 from envaudit.scenario import Scenario
 
 from . import driver_rules as rules
@@ -91,9 +91,9 @@ class DriverCheck:
             yield Checked("cuda", f"{winner.label}: {outcome.detail}", self._bench.target.name)
             yield from map(self._gap, outcome.facts.get("cuda.skipped", ()))
         elif not self._has_gpu and (explained or not outcome.failed or outcome.code in _NOTHING_THERE):
-            yield self._gap(f"{self._why_no_gpu()}, so no kernel was run")
+            yield self._gap(f"{self._why_no_gpu()}, so no kernel was run", "no-hardware")
         elif explained or not outcome.failed:
-            yield self._gap(f"no kernel was run: {outcome.detail}")
+            yield self._gap(f"no kernel was run: {outcome.detail}", outcome.gap)
         else:
             yield unexplained(self._bench, self._trial(), "driver", "the CUDA driver", winner.path)
 
@@ -156,7 +156,7 @@ class DriverCheck:
         lookup, machine, stack = self.lookup, self._machine, self._stack
         if not self.expects_gpu:
             reason = self._why_no_gpu()
-            yield self._gap(f"{reason}, so no kernel was run" if stack.wants_cuda else reason)
+            yield self._gap(f"{reason}, so no kernel was run" if stack.wants_cuda else reason, "no-hardware")
             return
         if (found := self._module_absent()) and (self._disk.path or self._disk.other_kernels):
             yield found.finding(self._bench.target)
@@ -221,5 +221,5 @@ class DriverCheck:
             return self.outcome.detail
         return "Windows gives WSL no NVIDIA GPU" if machine.wsl else _NO_GPU
 
-    def _gap(self, reason: str) -> NotChecked:
-        return NotChecked("cuda", reason, self._bench.target.name)
+    def _gap(self, reason: str, kind: GapKind = "partial") -> NotChecked:
+        return NotChecked("cuda", reason, self._bench.target.name, kind)

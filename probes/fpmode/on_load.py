@@ -72,7 +72,9 @@ def examine(audit: Audit, census: Census) -> Iterator[Result]:
             )
     if lost := [path for path, why in gaps.items() if why != PRESENT and path not in likely]:
         names = listed(map(os.path.basename, lost), 2)
-        yield NotChecked(NAME, f"the state after loading {names}: {gaps[lost[0]]}", target.name)
+        yield NotChecked(
+            NAME, f"the state after loading {names}: {gaps[lost[0]]}", target.name, files=tuple(lost)
+        )
     loaded = f", and the state after loading {len(tried):,}" if tried else ""
     yield Checked(
         NAME, f"the initialisers of {counted(len(libraries), 'library', 'libraries')}{loaded}", target.name

@@ -35,7 +35,9 @@ _ASSUMES = "assumes by default that floating-point traps are off"
 def of_compilers(audit: Audit, census: Census) -> Iterator[Result]:
     if reason := audit.lab.closed_because:
         if found := present(census.target.scenario):
-            yield NotChecked(NAME, f"traps in the code of {listed(c.label for c in found)}: {reason}")
+            yield NotChecked(
+                NAME, f"traps in the code of {listed(c.label for c in found)}: {reason}", kind="excluded"
+            )
         return
     results = verdicts(audit, census.target.scenario)
     for verdict in results:
@@ -53,7 +55,9 @@ def of_compilers(audit: Audit, census: Census) -> Iterator[Result]:
                 remedies=[verdict.cure],
             )
         elif not outcome.passed:
-            yield NotChecked(NAME, f"traps in the code of {compiler.label}: {outcome.detail}")
+            yield NotChecked(
+                NAME, f"traps in the code of {compiler.label}: {outcome.detail}", kind=outcome.gap
+            )
             continue
         yield Item(NAME, "canary", f"traps with {compiler.label}", path=compiler.path, state=outcome.kind)
     if quiet := [verdict.compiler.label for verdict in results if verdict.outcome.passed]:

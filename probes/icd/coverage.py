@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from envaudit.audit.probe import Result
-from envaudit.report.records import Checked, Item, NotChecked
+from envaudit.report.records import Checked, GapKind, Item, NotChecked
 from envaudit.report.words import counted, listed
 
 from .bench import Bench
@@ -33,7 +33,7 @@ def loader_coverage(stack: Stack) -> Iterator[Result]:
 def bench_coverage(bench: Bench) -> Iterator[Result]:
     probe, name = bench.stack.api.name, bench.stack.target.name
     results: dict[str, list[str]] = {}
-    untried: dict[str, list[str]] = {}
+    untried: dict[tuple[str, GapKind], list[str]] = {}
     for member in bench.members:
         outcome = bench.alone(member)
         version = outcome.facts.get(f"version of {member.label}")
@@ -44,10 +44,10 @@ def bench_coverage(bench: Bench) -> Iterator[Result]:
         if member.lost or member not in bench.survey.alone:
             continue
         if outcome.kind == "unavailable":
-            untried.setdefault(outcome.detail, []).append(member.label)
+            untried.setdefault((outcome.detail, outcome.gap), []).append(member.label)
             continue
         if member.entry.layer and outcome.passed and not outcome.devices:
-            untried.setdefault("a layer needs a device to work on", []).append(member.label)
+            untried.setdefault(("a layer needs a device to work on", "no-hardware"), []).append(member.label)
             continue
         yield Item(probe, "canary", f"{member.name} alone", name, state=outcome.kind)
         yield from (NotChecked(probe, str(reason), name) for reason in outcome.facts.get("skipped", ()))
@@ -62,8 +62,8 @@ def bench_coverage(bench: Bench) -> Iterator[Result]:
         yield Checked(probe, f"as configured: kernel ran on {listed(devices)}", name)
     for detail, labels in results.items():
         yield Checked(probe, f"{listed(labels)}: {detail}", name)
-    for reason, labels in untried.items():
-        yield NotChecked(probe, f"{listed(labels)} not run: {reason}", name)
+    for (reason, kind), labels in untried.items():
+        yield NotChecked(probe, f"{listed(labels)} not run: {reason}", name, kind)
     yield from (NotChecked(probe, f"{bench.noun}s together: {gap}", name) for gap in bench.survey.gaps)
     working = [each for each in bench.survey.working if bench.alone(each).devices or not each.entry.layer]
     if len(working) > 1 and not bench.survey.conflicts and not bench.survey.gaps:

@@ -80,7 +80,7 @@ def _without_device(stack: Stack, as_is: Outcome) -> Iterator[Result]:
         yield found
     if empty:
         reason = f"{stack.api.title} offers no device, so nothing was run on one"
-        yield NotChecked(stack.api.name, reason, stack.target.name)
+        yield NotChecked(stack.api.name, reason, stack.target.name, "no-hardware")
 
 
 def _findings(bench: Bench) -> list[Finding]:

@@ -119,4 +119,5 @@ def _coverage(target: Target, survey: Survey) -> Iterator[Result]:
         names = list(dict.fromkeys(paths))
         examples = listed(dict.fromkeys(map(os.path.basename, names)), 3)
         some = f"{counted(len(names), 'file')} {reason}: {examples}"
-        yield NotChecked("linkage", some if examples else f"the start of any program, {reason}", target.name)
+        what = some if examples else f"the start of any program, {reason}"
+        yield NotChecked("linkage", what, target.name, files=tuple(filter(None, names)))

@@ -94,7 +94,7 @@ def prove(audit: Audit, case: Case, failures: Sequence[Failure], control: Canary
         trial = Canary(
             replace(case.scenario, executable=None, opens=(Open(failures[0].path or ""),)), (), trial.label
         )
-    outcome = audit.lab.run(trial)
+    outcome = audit.lab.run(trial, needed=False)
     if outcome.kind == "unavailable":
         return Proof("predicted", f"not tried: {outcome.detail}")
     if outcome.passed and failures[0].kind == "foreign-libc":

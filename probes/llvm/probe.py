@@ -65,7 +65,13 @@ def _report(lab: Lab, target: Target, llvm: Llvm, results: Results) -> Iterator[
     # The version is left out, since a static scan does not learn it and its report must compare equal.
     yield Item(NAME, "library", llvm.subject, target.name, llvm.elf.path)
     if results.gap:
-        yield NotChecked(NAME, f"{llvm.name}: {results.gap}", target.name)
+        yield NotChecked(
+            NAME,
+            f"{llvm.name}: {results.gap}",
+            target.name,
+            "excluded" if lab.closed_because else "partial",
+            (llvm.elf.path,),
+        )
     elif not results.failed:
         yield Checked(NAME, f"{llvm.name} compiles every 128-bit case", target.name)
     else:

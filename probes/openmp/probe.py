@@ -63,7 +63,7 @@ def _coverage(audit: Audit, files: Census, peaceful: list[ElfFile], count: int) 
         scenario = empty(target.scenario)
         outcome = audit.lab.run(Canary(scenario, (_in_each(bare),), f"{len(bare)} OpenMP runtimes together"))
         if not outcome.passed:
-            yield NotChecked(NAME, f"{summary} together: {outcome.detail}", target.name)
+            yield NotChecked(NAME, f"{summary} together: {outcome.detail}", target.name, outcome.gap)
         summary += ", which run parallel regions side by side" * outcome.passed
     if (value := target.scenario.env.get(MASK)) is not None:
         summary += f"; {MASK}={value} is set, which hides a second runtime"

@@ -10,7 +10,7 @@ from envaudit.audit.context import Audit
 from envaudit.audit.probe import Result
 from envaudit.audit.target import Target
 from envaudit.elf import ElfError
-from envaudit.report.records import Checked, Finding, NotChecked
+from envaudit.report.records import Checked, Finding, GapKind, NotChecked
 from envaudit.report.words import counted, listed
 
 from . import code_rules
@@ -31,12 +31,13 @@ def check_code(
         try:
             codes += filter(None, [code_of(elf)])
         except ElfError as error:
-            yield NotChecked("rocm", f"the GPU code of {error}", target.name)
+            yield NotChecked("rocm", f"the GPU code of {error}", target.name, files=(elf.path,))
     if not codes:
         return
     if gap := _gap(view, codes):
         targets = sorted({name for code in codes for name in code.targets})
-        yield NotChecked("rocm", f"the GPU code, which is for {listed(targets, 8)}: {gap}", target.name)
+        kind: GapKind = "partial" if view.gpus else "no-hardware"
+        yield NotChecked("rocm", f"the GPU code, which is for {listed(targets, 8)}: {gap}", target.name, kind)
     hip = stack.first("hip") if stack else None
     patched = _is_debians(audit, hip.path if hip else codes[0].path)
     if suspicion := code_rules.no_code_object(target, view, codes, patched=patched):

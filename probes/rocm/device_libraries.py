@@ -56,7 +56,10 @@ def check(audit: Audit, target: Target, env: Mapping[str, str], processor: str) 
     if suspicion is None:
         if outcome.failed or not (outcome.passed or (chain.llvm and writer)):
             yield NotChecked(
-                "rocm", f"the device libraries of {chain.compiler}: {outcome.detail}", target.name
+                "rocm",
+                f"the device libraries of {chain.compiler}: {outcome.detail}",
+                target.name,
+                outcome.gap,
             )
         else:
             yield Checked("rocm", f"the device libraries suit {chain.compiler}", target.name)

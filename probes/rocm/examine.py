@@ -57,9 +57,9 @@ def _kernel(audit: Audit, machine: Machine) -> Iterator[Result]:
     elif machine.cards and not (machine.container or in_job(audit.env)):
         yield kernel_rules.driver_not_loaded(machine, module(audit.root))
     if not machine.given:
-        yield NotChecked("rocm", _why_no_gpu(machine))
+        yield NotChecked("rocm", _why_no_gpu(machine), kind="no-hardware")
     elif not machine.device_nodes:
-        yield NotChecked("rocm", "access to the GPU: this root has no /dev")
+        yield NotChecked("rocm", "access to the GPU: this root has no /dev", kind="excluded")
     elif machine.usable:
         names = listed(dict.fromkeys(node.gfx or "a GPU" for node in machine.usable))
         yield Checked("rocm", f"amdgpu offers {names}, and this user may open its device nodes")
@@ -79,8 +79,10 @@ def _target(audit: Audit, machine: Machine, target: Target) -> Iterator[Result]:
     yield from inventory.software(audit, target, found)
     if target.kind == "folder":
         yield from check_code(audit, target, view, None, may_run=False)
+    elif target.kind == "host" and not found and (machine.cards or machine.nodes):
+        yield NotChecked("rocm", "ROCm is not installed")
     elif target.kind == "host" and not found:
-        yield NotChecked("rocm", "ROCm is not installed" if machine.cards or machine.nodes else "no AMD GPU")
+        yield NotChecked("rocm", "no AMD GPU", kind="no-hardware")
     if target.kind == "host" or (target.prefix and found):
         yield from device_libraries.check(audit, target, env, runtime.processors(view)[0])
     for stack in found:
@@ -105,7 +107,10 @@ def _stack(trials: Trials, machine: Machine, view: View, env: Environment) -> It
         yield (mix := _settled_mix(trials, mix, view, may_start=may_start))
     if audit.lab.closed_because:
         yield NotChecked(
-            "rocm", f"compiling and running a kernel: {audit.lab.closed_because}", stack.target.name
+            "rocm",
+            f"compiling and running a kernel: {audit.lab.closed_because}",
+            stack.target.name,
+            "excluded",
         )
     elif not (mix and mix.verdict == "confirmed"):
         compiles = yield from runtime.compilers(trials, view)

@@ -169,7 +169,7 @@ def _diagnosed(trials: Trials, suspicion: Finding, work: Work, control: Canary |
 def _record(trials: Trials, canary: Canary, outcome: Outcome) -> Iterator[Result]:
     name = trials.stack.target.name
     if outcome.kind == "unavailable":
-        yield NotChecked("rocm", f"{canary.label}: {outcome.detail}", name)
+        yield NotChecked("rocm", f"{canary.label}: {outcome.detail}", name, outcome.gap)
         return
     yield Item("rocm", "canary", canary.label, name, state=outcome.kind)
     if outcome.passed:

@@ -63,7 +63,9 @@ def _examine(audit: Audit, target: Target, install: Install) -> Iterator[Result]
             plan = replace(plan, launch=True)
         else:
             reason = f"{on_gpu.stage}: {on_gpu.detail}" if on_gpu.failed else on_gpu.detail
-            yield NotChecked(NAME, f"{install.label}'s kernels were not run: {reason}", target.name)
+            yield NotChecked(
+                NAME, f"{install.label}'s kernels were not run: {reason}", target.name, on_gpu.gap
+            )
     yield from _try(audit, target, install, plan, suspects)
 
 
@@ -95,7 +97,7 @@ def _try(
 
 def _coverage(target: Target, install: Install, plan: Plan, outcome: Outcome) -> Iterator[Result]:
     if outcome.kind == "unavailable":
-        yield NotChecked(NAME, f"{install.label} was not tried: {outcome.detail}", target.name)
+        yield NotChecked(NAME, f"{install.label} was not tried: {outcome.detail}", target.name, outcome.gap)
         return
     yield Item(NAME, "canary", "Triton kernels", target.name, state=outcome.kind)
     if linker := outcome.facts.get("triton.linker"):
@@ -105,7 +107,9 @@ def _coverage(target: Target, install: Install, plan: Plan, outcome: Outcome) ->
     if outcome.passed:
         yield Checked(NAME, f"{install.label}: {outcome.detail}", target.name)
         if not plan.present:
-            yield NotChecked(NAME, "the kernels' values: there is no GPU to run them", target.name)
+            yield NotChecked(
+                NAME, "the kernels' values: there is no GPU to run them", target.name, "no-hardware"
+            )
 
 
 def _from_files(audit: Audit, target: Target, install: Install, flaw: Flaw) -> Finding:

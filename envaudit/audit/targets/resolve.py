@@ -13,6 +13,8 @@ from ...host import process, python
 from ...host.root import Root
 from ...linker import Linker
 from ...report.records import NotChecked
+from ...report.status import TARGETS
+from ...report.words import listed
 from ...scenario import Environment, Scenario
 from ..options import Options
 from ..target import Target
@@ -22,9 +24,8 @@ from .running import process_target
 from .shell import NotPlainError
 from .wrapper import find_program, follow, tidy
 
-TARGETS = "targets"
-"""Stands for the probe in a `NotChecked` about a target that no probe could examine."""
 _WRAPPER_DEPTH = 8
+_TOP_FOLDERS = ("/usr", "/bin", "/lib", "/etc", "/opt", "/sys")
 _SPECIAL = {
     stat.S_IFIFO: "a FIFO",
     stat.S_IFSOCK: "a socket",
@@ -37,6 +38,14 @@ Outcome = Target | NotChecked
 
 class UnusableError(AuditError):
     """A target exists, but is nothing that can be examined."""
+
+
+class DamagedError(UnusableError):
+    """A target is an ELF file that cannot be read, such as one that was cut short."""
+
+    def __init__(self, error: ElfError) -> None:
+        super().__init__(str(error))
+        self.path = error.path
 
 
 def root_for(options: Options) -> Root:
@@ -64,24 +73,36 @@ def resolve(
     start = Scenario(root, env=Environment(env), cwd=_cwd()) if root.live else Scenario(root)
     outcomes: list[Outcome] = []
     unusable: list[str] = []
+    damaged: list[Target] = []
     for path in dict.fromkeys(_locate(name, start) for name in options.targets):
         try:
             outcomes += _named(linker, path, start)
         except UnusableError as error:
             unusable.append(str(error))
-            outcomes.append(NotChecked(TARGETS, str(error), path))
+            outcomes.append(_blocked(str(error), path))
+            if isinstance(error, DamagedError):
+                # It is judged as a damaged file in a folder is.
+                damaged.append(Target("folder", path, start, (root.realpath(error.path),)))
     if options.pid is not None:
         outcomes.append(process_target(root, linker, options.pid))
     elif not options.targets:
         outcomes += [Target("host", None, start), *_active(linker, start)]
+        if not root.live and not any(map(root.is_dir, _TOP_FOLDERS)):
+            reason = f"{root.folder} is no root file system: it has none of {listed(_TOP_FOLDERS, 9)}"
+            outcomes.append(NotChecked(TARGETS, reason, kind="blocked"))
     if options.all:
         outcomes += _folder("/", installed_folders(linker), start)
     if unusable and len(unusable) == len(outcomes):
         raise AuditError("\n".join(unusable))
     return (
-        tuple(outcome for outcome in outcomes if isinstance(outcome, Target)),
+        tuple(outcome for outcome in (*outcomes, *damaged) if isinstance(outcome, Target)),
         tuple(outcome for outcome in outcomes if isinstance(outcome, NotChecked)),
     )
+
+
+def _blocked(reason: str, name: str) -> NotChecked:
+    """The gap for a target of which nothing can be examined."""
+    return NotChecked(TARGETS, reason, name, "blocked")
 
 
 def _cwd() -> str:
@@ -142,7 +163,7 @@ def _active(linker: Linker, start: Scenario) -> Iterator[Outcome]:
     elif python.is_conda(root, prefix):
         yield from _named(linker, prefix, start)
     elif python.is_venv(root, prefix):
-        yield NotChecked(TARGETS, _no_interpreter(root, prefix), prefix)
+        yield _blocked(_no_interpreter(root, prefix), prefix)
     else:
         yield NotChecked(TARGETS, f"{variable} names {prefix}, which is no environment", prefix)
 
@@ -158,12 +179,11 @@ def _folder(name: str, folders: list[str], start: Scenario, prefix: str | None =
     if found.files:
         yield Target("folder", name, start, tuple(found.files), prefix)
     elif not found.unreadable:
-        yield NotChecked(TARGETS, f"{name} holds no program or library", name)
+        yield _blocked(f"{name} holds no program or library", name)
     if found.unreadable:
         first, *more = sorted(found.unreadable)
-        yield NotChecked(
-            TARGETS, f"no permission to read {first}" + f" and {len(more)} more" * bool(more), name
-        )
+        reason = f"no permission to read {first}" + (f" and {len(more)} more" if more else "")
+        yield NotChecked(TARGETS, reason, name, "partial" if found.files else "blocked", (first, *more))
 
 
 def _file(linker: Linker, name: str, start: Scenario) -> Outcome:
@@ -177,11 +197,9 @@ def _file(linker: Linker, name: str, start: Scenario) -> Outcome:
             scenario = follow(path, scenario)
         except NotPlainError as error:
             reason = f"{path} is a script that cannot be followed ({error})"
-            return NotChecked(
-                TARGETS, f"{reason}; name the program behind it, or use --pid or `envaudit run`", name
-            )
+            return _blocked(f"{reason}; name the program behind it, or use --pid or `envaudit run`", name)
         path = scenario.executable or path
-    return NotChecked(TARGETS, f"{name} is a script that only leads to further scripts", name)
+    return _blocked(f"{name} is a script that only leads to further scripts", name)
 
 
 def _header(root: Root, path: str) -> bytes:
@@ -200,7 +218,7 @@ def _binary(linker: Linker, name: str, path: str, header: bytes, start: Scenario
     try:
         kind = linker.elf(path).kind
     except ElfError as error:
-        raise UnusableError(str(error)) from None
+        raise DamagedError(error) from None
     if kind == "other":
         raise UnusableError(f"{path}: an ELF file that cannot be loaded, such as separated debug information")
     if kind != "library":

@@ -22,6 +22,7 @@ from ...audit.waivers import read_waivers, waive
 from ...errors import AuditError
 from ...report.history import package_change
 from ...report.records import Report, Scope
+from ...report.status import obstacles
 from ...report.words import listed
 from ..compare import compare
 from ..store import Store
@@ -94,6 +95,13 @@ def _static(store: Store, root: str, deadline: float) -> list[str]:
 
 
 def _lines(old: Report, new: Report, details: str) -> list[str]:
+    """A line for each new reason why the audit is incomplete, and for each new fault."""
+    before = obstacles(old)
+    gaps = [f"the audit is incomplete: {why}; see `{details}`" for why in obstacles(new) if why not in before]
+    return gaps[:_MOST_LINES] + _fault_lines(old, new, details)
+
+
+def _fault_lines(old: Report, new: Report, details: str) -> list[str]:
     known = {(finding.key, finding.severity) for finding in old.findings if finding.is_fault}
     same = all((finding.key, finding.severity) in known for finding in new.findings if finding.is_fault)
     # Most transactions end here, without reading the package manager's history.

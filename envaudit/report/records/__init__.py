@@ -6,7 +6,7 @@ from .finding import Culprit, Evidence, Finding, Package, Severity, Verdict, Wai
 from .history import Comparison, Difference, FailedHost, Fleet, HostGroup, PackageChange, Transaction
 from .inventory import Cell, Item, Table
 from .remedy import Change, ChangeKind, Remedy
-from .report import SCHEMA_VERSION, Checked, Host, NotChecked, ProbeFailure, Report, Scope
+from .report import SCHEMA_VERSION, Checked, GapKind, Host, NotChecked, ProbeFailure, Report, Scope
 
 __all__ = [
     "SCHEMA_VERSION",
@@ -28,6 +28,7 @@ __all__ = [
     "Folder",
     "FolderFile",
     "Frame",
+    "GapKind",
     "Host",
     "HostGroup",
     "Item",

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Literal
 
 from .command import CommandRun
 from .finding import Finding
@@ -13,6 +14,7 @@ from .inventory import Item, Table
 from .triage import Triage
 
 SCHEMA_VERSION = 1
+GapKind = Literal["blocked", "partial", "no-hardware", "excluded"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,6 +29,16 @@ class NotChecked:
     probe: str
     reason: str
     target: str | None = None
+    kind: GapKind = "partial"
+    """Why there is a gap.
+
+    blocked: a named target or an installed driver could not be tried, which gives status 2.
+    partial: a part is beyond envaudit's reach, or is not installed.
+    no-hardware: the machine lacks the device.
+    excluded: the user's options leave it out.
+    """
+    files: tuple[str, ...] = ()
+    """The files and folders that were not examined, where they are known."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,7 +8,7 @@ from pathlib import Path
 from .. import phrases
 from ..records import Cell, Experiment, Finding, Remedy, Report, Table
 from ..sections import closing_tables, opening_tables
-from ..status import summary
+from ..status import is_clean, summary
 from . import Style, details
 from .html_graph import load_graph
 from .html_tags import Markup, tag
@@ -52,8 +52,7 @@ def _body(report: Report, style: Style) -> Iterator[Markup]:
 
 def _header(report: Report) -> Markup:
     faults = {finding.severity for finding in report.findings if finding.is_fault}
-    clean = report.checked and not report.failures and all(f.severity == "info" for f in report.findings)
-    tone = "error" if "error" in faults else "warning" if faults else "good" if clean else "info"
+    tone = "error" if "error" in faults else "warning" if faults else "good" if is_clean(report) else "info"
     where = " · ".join(filter(None, [details.origin(report), report.host.name, report.created]))
     notes = (tag("p", note, class_="note") for note in report.notes)
     return tag("header", tag("h1", summary(report)), tag("p", where, class_="dim"), *notes, class_=tone)

@@ -7,7 +7,7 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from ..records import Finding, Report, Table
 from ..sections import closing_tables, opening_tables
-from ..status import failing
+from ..status import blockers, failing, summary
 from ..words import printable
 from . import Style, details
 
@@ -35,11 +35,18 @@ def _cases(report: Report, style: Style) -> Iterator[tuple[str, Element]]:
             report.command,
             _case("the command", outcome, f"The command {run.summary}", printable(run.conclusion)),
         )
+    for gap in blockers(report):
+        yield (
+            gap.probe,
+            _case(_about(f"could not be checked: {gap.reason}", gap.target), "error", summary(report)),
+        )
+    for host in report.fleet.failed if report.fleet else ():
+        yield report.command, _case(f"a report from {host.host}", "error", host.reason)
     for finding in report.findings:
         yield finding.probe, _finding(finding, finding.key in failed)
     for done in report.checked:
         yield done.probe, _case(_about(done.summary, done.target))
-    for gap in report.not_checked:
+    for gap in (gap for gap in report.not_checked if gap.kind != "blocked"):
         yield gap.probe, _case(_about(f"not checked: {gap.reason}", gap.target), "skipped", gap.reason)
     for failure in report.failures:
         traceback = "\n".join(map(printable, failure.traceback.splitlines()))

@@ -10,6 +10,7 @@ from urllib.parse import quote
 from ..codec import encode
 from ..records import Finding, Report
 from ..sections import closing_tables, opening_tables
+from ..status import obstacles, summary
 from ..words import printable
 from . import Style, details
 
@@ -79,14 +80,16 @@ def _is_file_name(path: str) -> bool:
 
 
 def _invocation(report: Report) -> Json:
-    notices = [("error", f"The {f.probe} probe failed: {f.message}") for f in report.failures]
+    unfinished = bool(obstacles(report) or (report.run and report.run.status))
+    notices = [("error", summary(report))] if unfinished else []
+    notices += [("error", f"The {f.probe} probe failed: {f.message}") for f in report.failures]
     notices += [
         ("note", f"Not checked ({', '.join(filter(None, [gap.probe, gap.target]))}): {gap.reason}")
         for gap in report.not_checked
     ]
     notices += [("note", note) for note in report.notes]
     return {
-        "executionSuccessful": not report.failures,
+        "executionSuccessful": not unfinished,
         "toolExecutionNotifications": [
             {"level": level, "message": _message(printable(text))} for level, text in notices
         ],

@@ -9,7 +9,7 @@ from rich.cells import cell_len
 from .. import phrases
 from ..records import Experiment, Finding, Remedy, Report, Table
 from ..sections import closing_tables, opening_tables
-from ..status import summary
+from ..status import is_clean, obstacles, summary
 from ..words import counted, printable
 from . import Style
 from .details import explanation
@@ -25,6 +25,8 @@ _LABEL_WIDTH = 44
 
 def render(report: Report, style: Style) -> str:
     page = Page(style)
+    if report.run or obstacles(report):
+        page.line((summary(report) + ".", "bold"), wrap=False)
     for table in opening_tables(report):
         _table(page, table)
     shown = [finding for finding in report.findings if style.verbose or finding.verdict != "cleared"]
@@ -38,8 +40,7 @@ def render(report: Report, style: Style) -> str:
         page.line(note, lead=(("Note  ", "bold"),))
     page.gap()
     faulty = any(finding.is_fault for finding in report.findings)
-    clean = report.checked and not report.failures and all(f.severity == "info" for f in report.findings)
-    page.line((summary(report) + ".", "bold red" if faulty else "bold green" if clean else "bold"))
+    page.line((summary(report) + ".", "bold red" if faulty else "bold green" if is_clean(report) else "bold"))
     if not style.verbose and any(finding.severity == "info" for finding in report.findings):
         page.line(("--verbose shows every finding in full; `envaudit explain ID` describes a rule.", "dim"))
     return page.text()
