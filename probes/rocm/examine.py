@@ -83,6 +83,8 @@ def _target(audit: Audit, machine: Machine, target: Target) -> Iterator[Result]:
         yield NotChecked("rocm", "ROCm is not installed")
     elif target.kind == "host" and not found:
         yield NotChecked("rocm", "no AMD GPU", kind="no-hardware")
+    elif not found and not audit.linker.load(target.scenario).unmodelled:
+        yield Checked("rocm", "it does not use ROCm", target.name)
     if target.kind == "host" or (target.prefix and found):
         yield from device_libraries.check(audit, target, env, runtime.processors(view)[0])
     for stack in found:

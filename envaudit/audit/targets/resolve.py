@@ -90,6 +90,7 @@ def resolve(
         if not root.live and not any(map(root.is_dir, _TOP_FOLDERS)):
             reason = f"{root.folder} is no root file system: it has none of {listed(_TOP_FOLDERS, 9)}"
             outcomes.append(NotChecked(TARGETS, reason, kind="blocked"))
+    outcomes += [gap for each in outcomes if isinstance(each, Target) and (gap := _unmodelled(linker, each))]
     if options.all:
         outcomes += _folder("/", installed_folders(linker), start)
     if unusable and len(unusable) == len(outcomes):
@@ -103,6 +104,16 @@ def resolve(
 def _blocked(reason: str, name: str) -> NotChecked:
     """The gap for a target of which nothing can be examined."""
     return NotChecked(TARGETS, reason, name, "blocked")
+
+
+def _unmodelled(linker: Linker, target: Target) -> NotChecked | None:
+    """The gap for a program whose loader is not glibc's. A static program loads nothing, and leaves none."""
+    if target.name is None or target.scenario.executable is None:
+        return None
+    start = linker.load(target.scenario)
+    if start.unmodelled and start.program and start.program.elf.interpreter:
+        return _blocked(f"what {target.name} loads is not known: {start.unmodelled}", target.name)
+    return None
 
 
 def _cwd() -> str:
