@@ -79,9 +79,9 @@ class Output:
 
     def deliver(self, report: Report) -> NoReturn:
         """Show the report, and exit with its status."""
-        from ..report.status import exit_status, unmet
+        from ..report.status import exit_status, unmet, with_blockers
 
-        self.show(report)
+        self.show(with_blockers(report, self.required))
         if names := unmet(report, self.required):
             complain(f"--require: {listed(names)} could not check everything")
         raise typer.Exit(exit_status(self.waived(report), self.fail_on, self.required))

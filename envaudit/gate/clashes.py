@@ -29,7 +29,9 @@ _Clash = tuple[Parcel, Parcel, str]
 
 def clashes(stage: Stage, dependencies: Dependencies) -> Iterator[Finding | NotChecked]:
     for parcel, rival in stage.transaction.rivals.items():
-        yield NotChecked("linkage", f"{parcel} conflicts with {rival}, and is left out: check it apart")
+        yield NotChecked(
+            "linkage", f"{parcel} conflicts with {rival}, and is left out: check it apart", kind="blocked"
+        )
     pairs: dict[tuple[Parcel, Parcel], list[str]] = {}
     for new, other, path in (*_among_the_new(stage), *_with_the_installed(stage)):
         # One package for two architectures is upgraded as one, and dpkg lets Replaces settle a shared path.

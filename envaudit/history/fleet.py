@@ -12,7 +12,7 @@ from ..errors import AuditError
 from ..report.history import host_list
 from ..report.records import Difference, Evidence, FailedHost, Finding, Fleet, HostGroup, Report
 from ..report.stamp import new_report
-from ..report.status import blockers, importance, summary
+from ..report.status import importance, obstacles, summary, with_blockers
 from . import inventory
 from .reading import ReportError, read_report
 
@@ -72,9 +72,7 @@ def group_reports(files: Sequence[str]) -> Report:
         new_report("report"),
         findings=_findings(hosts, reports),
         checked=tuple(dict.fromkeys(each for report in reports for each in report.checked)),
-        not_checked=tuple(
-            dict.fromkeys(gap for each in reports for gap in (*each.not_checked, *blockers(each)))
-        ),
+        not_checked=tuple(dict.fromkeys(gap for each in reports for gap in with_blockers(each).not_checked)),
         failures=tuple(dict.fromkeys(each for report in reports for each in report.failures)),
         fleet=Fleet(tuple(described), tuple(failed)),
     )
@@ -91,6 +89,7 @@ def _fingerprint(report: Report) -> Hashable:
         frozenset(Counter(items).items()),
         frozenset((f.key, f.severity, f.verdict, f.waiver is None) for f in report.findings),
         frozenset(_coverage(report).items()),
+        bool(obstacles(report)),
     )
 
 

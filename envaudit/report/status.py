@@ -47,6 +47,18 @@ def unmet(report: Report, required: Collection[str]) -> list[str]:
     return [probe for probe in required if probe in gaps or TARGETS in gaps or probe not in worked]
 
 
+def with_blockers(report: Report, required: Collection[str] = ()) -> Report:
+    """The report as it is shown: each gap that blocks says so, and each unmet requirement has one."""
+    blocking = blockers(report)
+    gaps = [*blocking, *(gap for gap in report.not_checked if replace(gap, kind="blocked") not in blocking)]
+    if not blocking:
+        reasons = {
+            probe: f"{probe} is required, and could not check everything" for probe in unmet(report, required)
+        }
+        gaps += (NotChecked(probe, reason, kind="blocked") for probe, reason in reasons.items())
+    return replace(report, not_checked=tuple(dict.fromkeys(gaps)))
+
+
 def blockers(report: Report) -> list[NotChecked]:
     """The gaps that keep a report from being a pass, each of the kind "blocked".
 

@@ -33,7 +33,7 @@ def test_rocm_alone_on_a_gfx803_is_quiet(tmp_path):
 
 def test_with_no_opencl_at_all_nothing_is_wrong_and_nothing_is_passed(tmp_path):
     answer = scan(amdtree.system(tmp_path), "opencl,vulkan,egl")
-    assert (answer.status, answer["findings"], answer["checked"]) == (0, [], [])
+    assert (answer.status, answer["findings"], answer["checked"]) == (2, [], [])
     assert "no OpenCL loader is installed" in answer.reasons("opencl")
     assert scan_json("--root", tmp_path, "--only", "opencl", "--require", "opencl").status == 2
 
