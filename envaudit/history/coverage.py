@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Collection
 
 from ..report.records import Finding, NotChecked, Report
@@ -67,7 +68,8 @@ def _gist(gap: NotChecked) -> tuple[str, str]:
 
 
 def _mentions(gap: NotChecked, finding: Finding) -> bool:
-    return any(culprit.path in gap.files for culprit in finding.culprits)
+    # Reports of the first release give some files only by name.
+    return any(c.path in gap.files or os.path.basename(c.path) in gap.files for c in finding.culprits)
 
 
 def _looked(report: Report, finding: Finding) -> bool:

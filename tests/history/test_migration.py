@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from envaudit.history.compare import compare
 from envaudit.history.reading import parse_report
 
@@ -41,3 +43,30 @@ def test_an_old_count_is_compared_with_a_new_one(version_1):
     old = read(saved(version_1, ["it breaks 120 files in all"]))
     same, more = (read(saved(version_1, [], broken_file_count=count)) for count in (120, 121))
     assert [len(compare(old, new).findings) for new in (same, more)] == [0, 1]
+
+
+@pytest.mark.parametrize(
+    ("reason", "kind", "files"),
+    [
+        ("no AMD GPU", "no-hardware", ()),
+        ("this job was given no NVIDIA GPU, so no kernel was run", "no-hardware", ()),
+        ("ROCm is not installed", "partial", ()),
+        ("no permission to read /opt/my app and 2 more", "partial", ("/opt/my app",)),
+        ("GPU code: /lib/liba.so: it is cut short", "partial", ("/lib/liba.so",)),
+        ("5 files for another machine: a, libb.so and 3 more", "partial", ("a", "libb.so")),
+        ("the state after loading liba.so and libb.so: it crashed", "partial", ("liba.so", "libb.so")),
+    ],
+)
+def test_a_gap_gets_its_kind_and_files(version_1, reason, kind, files):
+    document = saved(version_1, []) | {"not_checked": [{"probe": "linkage", "reason": reason}]}
+    (gap,) = read(document).not_checked
+    assert (gap.kind, gap.files) == (kind, files)
+
+
+@pytest.mark.parametrize("is_culprit", [True, False])
+def test_a_fault_in_a_file_that_the_old_scan_left_out_is_not_new(version_1, is_culprit):
+    new = read(saved(version_1, []))
+    name = new.findings[0].culprits[0].path.rpartition("/")[2] if is_culprit else "other"
+    gap = {"probe": "linkage", "reason": f"1 file for another machine: {name}"}
+    old = read(saved(version_1, []) | {"findings": [], "not_checked": [gap]})
+    assert len(compare(old, new).findings) == (0 if is_culprit else 1)
