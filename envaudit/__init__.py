@@ -1,11 +1,11 @@
 """envaudit finds conflicts in a machine's GPU and numeric libraries, proves them, and tests the fixes."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING
-
 from .version import VERSION
 
 __version__ = VERSION
+
+# Not from `typing`, whose import would lengthen the time in which the command cannot yet handle Ctrl-C.
+TYPE_CHECKING = False
 
 if TYPE_CHECKING:
     from .api import *  # noqa: F403
@@ -23,5 +23,7 @@ else:
             "to_json",
             "__all__",
         ):
+            from importlib import import_module
+
             return getattr(import_module(".api", __name__), name)
         raise AttributeError(f"module 'envaudit' has no attribute {name!r}")

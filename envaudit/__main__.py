@@ -1,13 +1,19 @@
 """The start of the command, and `python -m envaudit`."""
 
-from .shelter import take_shelter
+_INTERRUPTED = 130
 
 
 def main() -> None:
-    take_shelter()
-    from .cli import app
+    # Most of the start-up time goes into imports, so Ctrl-C has to be handled around them too.
+    try:
+        from .shelter import take_shelter
 
-    app.main()
+        take_shelter()
+        from .cli import app
+
+        app.main()
+    except KeyboardInterrupt:
+        raise SystemExit(_INTERRUPTED) from None
 
 
 if __name__ == "__main__":

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import contextlib
 import datetime
 import os
@@ -13,6 +12,7 @@ from typing import Any
 
 from ..data import tomllib
 from ..errors import AuditError
+from ..inputs import read_input
 from ..report.records import Finding, Report, Waiver
 from ..report.status import importance
 from .registry import check_names
@@ -49,8 +49,7 @@ def read_waivers(path: str | None = None) -> tuple[Entry, ...]:
         raise AuditError(f"{DEFAULT_FILE} is not a regular file")
     name = DEFAULT_FILE if path is None else path
     try:
-        with open(name, "rb") as file:
-            return parse_waivers(file.read(SIZE_LIMIT + 1))
+        return parse_waivers(read_input(name, SIZE_LIMIT))
     except OSError as error:
         raise AuditError(f"cannot read {name}: {error.strerror}") from error
     except AuditError as error:
@@ -58,10 +57,14 @@ def read_waivers(path: str | None = None) -> tuple[Entry, ...]:
 
 
 def parse_waivers(content: bytes) -> tuple[Entry, ...]:
-    if len(content) > SIZE_LIMIT:
-        raise AuditError(f"it is larger than {SIZE_LIMIT >> 20} MiB")
+    import webencodings
+
     try:
-        document = tomllib.loads(_decoded(content))
+        text, _ = webencodings.decode(content, "utf-8", errors="strict")
+        document = tomllib.loads(re.sub("\r\n?", "\n", text))
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise AuditError(f"line {line} is not UTF-8; save the file in that encoding") from error
     except (ValueError, RecursionError) as error:
         raise AuditError(f"it is not valid TOML: {error}") from error
     tables = _fields(document, ["waiver"], "section").get("waiver", [])
@@ -117,16 +120,6 @@ def _fits(pattern: str, text: str) -> bool:
             return False
         at += len(part)
     return text.startswith(first) and text[at:].endswith(parts[-1])
-
-
-def _decoded(content: bytes) -> str:
-    wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        text = content.decode("utf-16" if wide else "utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = content.count(b"\n", 0, error.start) + 1
-        raise AuditError(f"line {line} is not UTF-8; save the file in that encoding") from error
-    return re.sub("\r\n?", "\n", text)
 
 
 def _fields(table: dict[str, Any], known: Collection[str], what: str) -> dict[str, Any]:

@@ -61,6 +61,9 @@ def main() -> None:
     except AuditError as error:
         complain(str(error))
         sys.exit(_COULD_NOT_AUDIT)
+    except MemoryError:
+        complain("there is not enough memory; see whether `ulimit -v` or a job's limit is too low")
+        sys.exit(_COULD_NOT_AUDIT)
     except Exception:
         # Python's own status for this is 1, which scripts would read as "a fault was found".
         import traceback

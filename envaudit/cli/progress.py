@@ -21,5 +21,8 @@ def progress() -> Iterator[Callable[[str], None] | None]:
     from rich.text import Text
 
     numbers = itertools.count(1)
-    with Console(stderr=True).status(Text("Reading libraries")) as status:
+    console = Console(stderr=True)
+    with console.status(Text("Reading libraries")) as status:
+        # Rich hides the cursor, and a signal that kills or stops the process would leave it hidden.
+        console.show_cursor(True)
         yield lambda label: status.update(Text(f"Canary {next(numbers)}: {printable(label)}", no_wrap=True))

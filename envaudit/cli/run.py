@@ -1,6 +1,7 @@
 """`envaudit run`."""
 
 import contextlib
+import signal
 import sys
 import traceback
 from typing import TYPE_CHECKING, Annotated
@@ -76,5 +77,7 @@ def _report(run: "Run", options: Options, replay: str | None, output: Output) ->
     with progress() as on_start:
         report = diagnose(run, options, replay, on_start)
     assert report.run
-    if wanted or run.status or report.run.crash or report.run.loader_error:
+    # As in `yes | head`, SIGPIPE only says that the reader has had enough. Shells keep quiet about it too.
+    failed = run.status not in (0, 128 + signal.SIGPIPE)
+    if wanted or failed or report.run.crash or report.run.loader_error:
         output.show(report, stream)

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import json
 import re
-import sys
 from typing import Any
 
 from ..errors import AuditError
+from ..inputs import input_label, read_input
 from ..report.codec import ShapeError, decode
 from ..report.records import SCHEMA_VERSION, Report
 from .migration import migrate
@@ -15,6 +15,7 @@ from .migration import migrate
 SIZE_LIMIT = 256 << 20
 FAILURE_MARK = "scan failed: "
 """What the cluster recipes write, with the reason, in place of a report."""
+_NO_REPORT = "it is no JSON report; `envaudit scan --format json` writes one"
 
 
 class ReportError(AuditError):
@@ -30,20 +31,17 @@ class NewerReportError(ReportError):
 
 
 def read_report(path: str) -> Report:
-    """ "-" is standard input."""
+    """The report in a file, or on standard input for "-". Raises `ReportError` if there is none."""
     try:
-        if path == "-":
-            return parse_report(sys.stdin.buffer.read(SIZE_LIMIT + 1) if sys.stdin else b"", "standard input")
-        with open(path, "rb") as file:
-            return parse_report(file.read(SIZE_LIMIT + 1), path)
+        content = read_input(path, SIZE_LIMIT)
     except OSError as error:
-        raise ReportError(path, (error.strerror or "cannot be read").lower()) from error
+        reason = error.strerror or "cannot be read"
+        raise ReportError(input_label(path), reason[0].lower() + reason[1:]) from error
+    return parse_report(content, input_label(path))
 
 
 def parse_report(content: bytes, name: str) -> Report:
-    if len(content) > SIZE_LIMIT:
-        raise ReportError(name, f"it is larger than {SIZE_LIMIT >> 20} MiB")
-    document = _document(_text(content, name), name)
+    document = _document(content, name)
     version = document.get("schema_version")
     if type(version) is not int or version < 1:
         raise ReportError(name, "it is JSON, but no report of envaudit: it has no valid schema_version")
@@ -62,40 +60,43 @@ def parse_report(content: bytes, name: str) -> Report:
         raise ReportError(name, f"it is damaged: {error}") from error
 
 
-def _text(content: bytes, name: str) -> str:
-    """PowerShell redirects into UTF-16, and Windows editors add a byte order mark."""
-    encoding = json.detect_encoding(content)
+def _document(content: bytes, name: str) -> dict[str, Any]:
     try:
-        return content.decode(encoding).lstrip("\ufeff")
+        document = _load_json(content)
     except UnicodeDecodeError as error:
-        if error.end == len(content):
+        if error.end == len(error.object):
             raise ReportError(name, "it is cut short") from error
-        raise ReportError(
-            name, f"it is not text in {encoding.upper()}, from byte {error.start} on"
-        ) from error
-
-
-def _document(text: str, name: str) -> dict[str, Any]:
-    # A report that was copied from a bug tracker keeps its Markdown fence.
-    if text.lstrip().startswith("```"):
-        text = text.strip().partition("\n")[2].removesuffix("```")
-    start = text.lstrip()
-    if not start.strip("\0"):
-        raise ReportError(name, "it is empty")
-    if start.startswith(FAILURE_MARK):
-        raise ReportError(name, " ".join(start[:1000].split()))
-    if not start.startswith("{"):
-        raise ReportError(name, "it is no JSON report; `envaudit scan --format json` writes one")
-    try:
-        document: dict[str, Any] = json.loads(text)
+        reason = f"it is not text in {error.encoding.upper()}, from byte {error.start} on"
+        raise ReportError(name, reason) from error
     except json.JSONDecodeError as error:
-        raise ReportError(name, _why_not_json(text, error)) from error
+        raise ReportError(name, _why_not_json(error)) from error
     except (ValueError, RecursionError) as error:
         raise ReportError(name, "it is damaged: a number is too long, or it is nested too deeply") from error
+    if not isinstance(document, dict):
+        raise ReportError(name, _NO_REPORT)
     return document
 
 
-def _why_not_json(text: str, error: json.JSONDecodeError) -> str:
+def _load_json(content: bytes) -> object:
+    """A report that was copied from a bug tracker keeps its Markdown fence, which is taken off."""
+    try:
+        return json.loads(content)
+    except json.JSONDecodeError as error:
+        text = error.doc.strip()
+        if not text.startswith("```"):
+            raise
+    return json.loads(text.partition("\n")[2].removesuffix("```"))
+
+
+def _why_not_json(error: json.JSONDecodeError) -> str:
+    text = error.doc
+    start = text.lstrip()
+    if not start.strip("\0"):
+        return "it is empty"
+    if start.startswith(FAILURE_MARK):
+        return " ".join(start[:1000].split())
+    if not start.startswith("{"):
+        return _NO_REPORT
     if error.msg == "Extra data":
         return f"something else follows the report, from line {error.lineno} on; a file holds one report"
     if error.msg.startswith("Unterminated") or not re.search(r"[,}\]]", text[error.pos :]):

@@ -15,6 +15,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import closing
 
 from ..host.root import Root
+from ..inputs import read_at_most
 from ..report.records import PackageChange, Transaction
 from ..report.words import shell_word
 
@@ -172,7 +173,7 @@ def _command(words: list[str]) -> str:
 def _log(root: Root, path: str) -> str:
     content = root.read_bytes(path, _LOG_LIMIT)
     if path.endswith(".gz"):
-        content = gzip.GzipFile(fileobj=io.BytesIO(content)).read(_LOG_LIMIT)
+        content = read_at_most(gzip.GzipFile(fileobj=io.BytesIO(content)), _LOG_LIMIT)
     return os.fsdecode(content)
 
 

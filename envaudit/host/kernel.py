@@ -14,6 +14,7 @@ from dataclasses import dataclass
 
 import zstandard
 
+from ..inputs import read_at_most
 from .root import Root
 
 _MODULE_FOLDERS = ("/lib/modules", "/usr/lib/modules")
@@ -22,8 +23,8 @@ _SIGNATURE_MARK = b"~Module signature appended~\n"
 _SECURE_BOOT = "/sys/firmware/efi/efivars/SecureBoot-8be4df61-93ca-11d2-aa0d-00e098032b8c"
 _UNPACKERS: dict[str, Callable[[io.BytesIO], bytes]] = {
     ".xz": lambda packed: lzma.LZMADecompressor().decompress(packed.read(), _MODULE_LIMIT),
-    ".gz": lambda packed: gzip.GzipFile(fileobj=packed).read(_MODULE_LIMIT),
-    ".zst": lambda packed: zstandard.ZstdDecompressor().stream_reader(packed).read(_MODULE_LIMIT),
+    ".gz": lambda packed: read_at_most(gzip.GzipFile(fileobj=packed), _MODULE_LIMIT),
+    ".zst": lambda packed: read_at_most(zstandard.ZstdDecompressor().stream_reader(packed), _MODULE_LIMIT),
 }
 
 

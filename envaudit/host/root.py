@@ -7,6 +7,8 @@ import fnmatch
 import os
 import stat
 
+from ..inputs import read_at_most
+
 # Linux gives up with ELOOP after this many links in one lookup (MAXSYMLINKS).
 _MAX_LINKS = 40
 TEXT_LIMIT = 16 << 20
@@ -99,7 +101,7 @@ class Root:
         if not stat.S_ISREG(os.stat(host_path).st_mode):
             raise OSError(errno.EINVAL, "not a regular file", path)
         with open(os.open(host_path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
-            return file.read(limit) or b""
+            return read_at_most(file, limit)
 
     def read_text(self, path: str, limit: int = TEXT_LIMIT) -> str | None:
         """A regular file's text, decoded as file names are, or None if it cannot be read."""

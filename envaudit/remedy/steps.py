@@ -15,6 +15,7 @@ import stat
 from collections.abc import Container, Iterator
 from dataclasses import dataclass
 
+from ..inputs import read_at_most
 from ..report.records.fix import Action
 from . import diversions
 from .folders import open_folder
@@ -64,7 +65,7 @@ def fingerprint(name: str, folder: int | None = None) -> str:
     if stat.S_ISREG(mode):
         flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
         with contextlib.suppress(PermissionError), open(os.open(name, flags, dir_fd=folder), "rb") as file:
-            return _digest(file.read(64 << 20))
+            return _digest(read_at_most(file, 64 << 20))
     return f"other:{stat.S_IFMT(mode):o}"
 
 

@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-import codecs
 import html
 import itertools
-import os
 import re
-import stat
-import sys
 from collections import Counter
 from collections.abc import Iterator
 
 from ..errors import AuditError
+from ..inputs import TooLargeError, input_label, read_input
 
 LIMIT = 100 << 20
 _PIECE = 1 << 20
@@ -29,13 +26,6 @@ _NOT_TEXT = {
     b"\xff\xd8\xff": "a picture; give the text in it",
     b"%PDF-": "a PDF document; give the text in it",
     b"LPKSHHRH": "a systemd journal; pipe it in with `journalctl --file FILE | envaudit triage -`",
-}
-# UTF-32's little-endian mark begins with UTF-16's.
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
 }
 # The escape character as a terminal gets it, and as pagers, JSON, syslog and web pages show it.
 _ESCAPES = (
@@ -77,43 +67,36 @@ _PREFIXES = re.compile(
 
 def read_log(name: str) -> bytes:
     """The contents of a file, or of standard input for "-". Raises `AuditError` if they are no log."""
-    label = "standard input" if name == "-" else name
+    label = input_label(name)
     try:
-        with open(sys.stdin.fileno() if name == "-" else name, "rb", closefd=name != "-") as file:
-            info = os.fstat(file.fileno())
-            oversized = stat.S_ISREG(info.st_mode) and info.st_size > LIMIT
-            raw = file.read(8 if oversized else LIMIT + 1)
-    except OSError as error:
-        raise AuditError(f"cannot read {label}: {(error.strerror or str(error)).lower()}") from None
-    for magic, kind in _NOT_TEXT.items():
-        if raw.startswith(magic):
-            raise AuditError(f"{label} is not a log: it is {kind}")
-    if oversized or len(raw) > LIMIT:
+        raw = read_input(name, LIMIT)
+    except TooLargeError as error:
+        _refuse_other_formats(error.start, label)
         raise AuditError(
             f"{label} is too large: the limit is 100 MB. Give the part around the failure, "
             "for example with `tail -c 100M FILE | envaudit triage -`"
-        )
+        ) from None
+    except OSError as error:
+        raise AuditError(f"cannot read {label}: {(error.strerror or str(error)).lower()}") from None
+    _refuse_other_formats(raw, label)
     return raw
 
 
+def _refuse_other_formats(start: bytes, label: str) -> None:
+    for magic, kind in _NOT_TEXT.items():
+        if start.startswith(magic):
+            raise AuditError(f"{label} is not a log: it is {kind}")
+
+
 def plain_text(raw: bytes) -> bytes:
-    """The same lines in UTF-8, without colour codes, quotation marks of replies and time stamps."""
-    text = _utf8(raw)
+    """The same lines in UTF-8, without zero bytes, colour codes, the quoting of replies and time stamps."""
+    import webencodings
+
+    decoded: str = webencodings.decode(raw, "utf-8")[0]
+    text = decoded.encode().replace(b"\0", b"")
     if b"\n" not in text:
         text = text.replace(b"\r", b"\n")
     return b"".join(map(_plain, _pieces(b"\n" + text)))[1:]
-
-
-def _utf8(raw: bytes) -> bytes:
-    encoding = next((name for mark, name in _MARKS.items() if raw.startswith(mark)), None)
-    if encoding:
-        # PowerShell's `>>` appends UTF-16 to any file and cmd's appends bytes to UTF-16, so the mark may
-        # hold for a part only. The rest has no zero bytes, and would be decoded into nonsense.
-        end = raw.rfind(b"\0") + 1
-        end += -end % (4 if encoding == "utf-32" else 2)
-        return raw[:end].decode(encoding, "replace").encode() + raw[end:]
-    # Without a mark, dropping the zeros recovers all of UTF-16's ASCII, which is all that signatures need.
-    return raw.removeprefix(codecs.BOM_UTF8).replace(b"\0", b"")
 
 
 def _pieces(text: bytes) -> Iterator[bytes]:

@@ -41,7 +41,7 @@ PASTES = {
     "cr": lambda text: text.replace("\n", "\r").encode(),
     "utf-16": lambda text: text.encode("utf-16"),
     "utf-16-without-mark": lambda text: text.encode("utf-16-be"),
-    "bytes-after-utf-16": lambda text: NOISE.encode("utf-16") + text.encode(),
+    "utf-8-with-mark": lambda text: text.encode("utf-8-sig"),
     "curly-quotes": lambda text: re.sub("[`']", "\u2019", text).replace(" ", "\xa0").encode("cp1252"),
     "json": lambda text: json.dumps({"level": "error", "message": text}).replace("'", "\\u0027").encode(),
     "html": lambda text: html.escape(text).encode(),

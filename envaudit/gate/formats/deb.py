@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import IO, cast
 
 from ...host.packages import dpkg
+from ...inputs import read_at_most
 from ..parcel import Parcel
 from ..store import BadArchiveError, Member, Store, clean_path
 from .stream import LONGEST_READ, Stream
@@ -70,4 +71,4 @@ def _text(member: Member) -> str:
     if member.content is None:
         return ""
     with open(member.content, "rb") as file:
-        return os.fsdecode(file.read(LONGEST_READ))
+        return os.fsdecode(read_at_most(file, LONGEST_READ))

@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import IO
 
 from ...host.packages import pip
+from ...inputs import read_at_most
 from ..parcel import Parcel
 from ..store import BadArchiveError, Member, Store
 from .stream import LONGEST_READ
@@ -44,5 +45,5 @@ def _metadata(archive: zipfile.ZipFile, name: str) -> str:
     for member in archive.namelist():
         if re.fullmatch(rf"[^/]+\.dist-info/{name}", member):
             with archive.open(member) as source:
-                return source.read(LONGEST_READ).decode(errors="replace")
+                return read_at_most(source, LONGEST_READ).decode(errors="replace")
     return ""
