@@ -6,9 +6,9 @@ _INTERRUPTED = 130
 def main() -> None:
     # Most of the start-up time goes into imports, so Ctrl-C has to be handled around them too.
     try:
-        from .shelter import take_shelter
+        from .startup import isolate
 
-        take_shelter()
+        isolate()
         from .cli import app
 
         app.main()

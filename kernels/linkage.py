@@ -39,8 +39,12 @@ def run(arguments: dict[str, Any], reply: Reply) -> str:
 
 def _trace(command: list[str], variables: dict[str, str], about: list[str]) -> None:
     env = {**os.environ, **native.LOADER_LOG, **variables, **_TRACE}
+    # Nothing runs in trace mode, so it can have the user's own folder, from which relative paths count.
+    cwd = native.user_path(".") if os.path.isdir(native.user_path(".")) else None
     try:
-        done = subprocess.run(command, env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, check=False)
+        done = subprocess.run(
+            command, env=env, cwd=cwd, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, check=False
+        )
     except OSError as error:
         raise UnavailableError(f"{command[0]} cannot be run here: {error.strerror}") from None
     if done.returncode < 0:
@@ -59,8 +63,9 @@ def _check_bindings(captures: set[tuple[str, ...]]) -> None:
         with open(log, errors="surrogateescape") as file:
             bindings = _BINDING.findall(file.read())
         for consumer, provider, symbol in bindings:
-            if (
-                symbol in symbols
-                and (os.path.realpath(consumer), symbol, os.path.realpath(provider)) in captures
-            ):
+            if symbol in symbols and (_real(consumer), symbol, _real(provider)) in captures:
                 raise WrongValueError(f"{os.path.basename(consumer)} took {symbol} from {provider}")
+
+
+def _real(path: str) -> str:
+    return os.path.realpath(native.user_path(path))

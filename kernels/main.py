@@ -1,7 +1,8 @@
 """A canary process: `python main.py JOB [FD]`.
 
-JOB is a JSON file with the `opens` and `steps` of a recipe. The replies go to the descriptor FD, or else to
-standard output, as one JSON object a line; the last holds the `outcome`. The status is 1 after a failure.
+JOB is a JSON file with the `opens` and `steps` of a recipe, the user's `cwd`, and the `stand_in` for it.
+The replies go to the descriptor FD, or else to standard output, as one JSON object a line; the last holds the
+`outcome`. The status is 1 after a failure.
 """
 
 from __future__ import annotations
@@ -106,6 +107,7 @@ def _result(job: dict[str, Any], reply: Reply) -> dict[str, Any]:
     for name in ("LD_DEBUG", "LD_DEBUG_OUTPUT"):
         if name in os.environ:
             native.LOADER_LOG[name] = os.environ.pop(name)
+    native.FOLDERS.update({name: job[name] for name in native.FOLDERS if name in job})
     opens = {"driver": "load", "arguments": {"opens": job.get("opens", [])}}
     return _carry_out([opens, *job.get("steps", [])], reply)
 

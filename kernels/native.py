@@ -21,6 +21,9 @@ _dlerror.restype = ctypes.c_char_p
 LOADER_LOG: dict[str, str] = {}
 """The variables that make ld.so keep its log. `run_program` passes them on; other children run without."""
 
+FOLDERS = {"cwd": "", "stand_in": ""}
+"""The user's working folder, and the top of the private tree in which this process works instead."""
+
 
 class ProgramKilledError(CallError):
     """The program under test was ended by a signal. Left uncaught, that becomes the canary's own crash."""
@@ -78,8 +81,19 @@ def run_program(argv: Sequence[str], variables: dict[str, str] | None = None) ->
     return done.returncode, done.stdout.decode(errors="replace")
 
 
+def user_path(path: str) -> str:
+    """The path that the user's process would reach by this one. It is for reading only."""
+    top = FOLDERS["stand_in"]
+    if top and path.startswith(f"{top}/"):
+        return path[len(top) :]
+    return os.path.join(FOLDERS["cwd"], path)
+
+
 def _candidates(name: str, by: str | None) -> list[str]:
     """ld.so searches the RPATH and RUNPATH of whoever calls dlopen. That is ctypes, so it is done here."""
+    if "/" in name and not name.startswith("$"):
+        return [user_path(name)]
+    by = user_path(by) if by and "/" in by else by
     caller = _dlopen(os.fsencode(by) if by else None, os.RTLD_LAZY | os.RTLD_NOLOAD)
     if not caller:
         return [name]
@@ -90,7 +104,9 @@ def _candidates(name: str, by: str | None) -> list[str]:
     # What the lists end with alike is left to ld.so, since its cache comes before the default folders.
     while own and plain and own[-1] == plain[-1]:
         del own[-1], plain[-1]
-    found = [path for path in (os.path.join(folder, name) for folder in own) if os.path.isfile(path)]
+    found = [
+        path for path in (user_path(os.path.join(folder, name)) for folder in own) if os.path.isfile(path)
+    ]
     if found and _dlopen(os.fsencode(name), os.RTLD_LAZY | os.RTLD_NOLOAD):
         return [name]
     return [*found, name]

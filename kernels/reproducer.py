@@ -1,13 +1,17 @@
-"""Runs one case in a fresh process with cold caches, and ends as that process did."""
+"""Runs one case in a fresh process, with cold caches and a private working folder, and ends as it did."""
 
+import glob
 import json
 import os
+import runpy
 import shutil
 import signal
 import subprocess
 import sys
 import tempfile
-from typing import Any, Dict, Sequence, Tuple
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any, Dict, List, Sequence, Tuple
 
 HUNG = 124
 
@@ -43,21 +47,45 @@ def _environment(case: Dict[str, Any], folder: str) -> Dict[str, str]:
 
 
 def _run(case: Dict[str, Any], files: Dict[str, str], folder: str) -> int:
-    os.mkdir(f"{folder}/cache")
+    """Run the case, and again if it missed a file of the user's working folder. Gives the status."""
     for name, text in files.items():
         _write(f"{folder}/{name}", text)
+    workdir = SimpleNamespace(**runpy.run_path(f"{folder}/workdir.py"))
+    cwd = case["cwd"] if os.path.isdir(case["cwd"]) else os.getcwd()
     steps = [
         {"driver": f"{folder}/{driver}" if "/" in driver else driver, "arguments": arguments}
         for driver, arguments in case["steps"]
     ]
-    _write(f"{folder}/job.json", json.dumps({"opens": case["opens"], "steps": steps}))
+    wanted: List[str] = []
+    for attempt in range(workdir.MOST_ATTEMPTS):
+        private = f"{folder}/attempt{attempt}"
+        top = f"{private}/root"
+        os.makedirs(top)
+        os.mkdir(f"{private}/cache")
+        job = {"opens": case["opens"], "steps": steps, "cwd": cwd, "stand_in": top}
+        _write(f"{folder}/job.json", json.dumps(job))
+        env = workdir.variables_for(_environment(case, private), cwd, top)
+        env.update(LD_DEBUG="files,libs", LD_DEBUG_OUTPUT=f"{private}/ld")
+        workdir.enter(top, cwd, [*wanted, *workdir.named_in(env, cwd)])
+        replies, status = _start(case, env, folder)
+        log = "".join(
+            os.fsdecode(Path(path).read_bytes()) for path in glob.glob(f"{glob.escape(private)}/ld.*")
+        )
+        missed = workdir.missed(top, cwd, log, replies[-1].get("detail", "") if status and replies else "")
+        if not missed:
+            return _account(replies, status, case["expects"])
+        if status == HUNG:
+            break
+        wanted += missed
+    return _account([{"outcome": "unavailable", "detail": f"it needs {missed[0]}"}], 0, [])
+
+
+def _start(case: Dict[str, Any], env: Dict[str, str], folder: str) -> Tuple[List[Dict[str, Any]], int]:
+    """Run the canary in the current folder. Gives its replies and its status."""
     python = case["interpreter"] if os.path.exists(case["interpreter"]) else sys.executable
     with open(f"{folder}/replies", "w+") as replies:
         command = [python, *case["flags"], f"{folder}/main.py", f"{folder}/job.json", str(replies.fileno())]
-        env, cwd = _environment(case, folder), case["cwd"] if os.path.isdir(case["cwd"]) else None
-        child = subprocess.Popen(
-            command, env=env, cwd=cwd, pass_fds=[replies.fileno()], start_new_session=True
-        )
+        child = subprocess.Popen(command, env=env, pass_fds=[replies.fileno()], start_new_session=True)
         try:
             status = child.wait(case["seconds"])
         except subprocess.TimeoutExpired:
@@ -66,9 +94,7 @@ def _run(case: Dict[str, Any], files: Dict[str, str], folder: str) -> int:
             if child.poll() is None:
                 os.killpg(child.pid, signal.SIGKILL)
         replies.seek(0)
-        return _account(
-            [json.loads(line) for line in replies if line.startswith("{")], status, case["expects"]
-        )
+        return [json.loads(line) for line in replies if line.startswith("{")], status
 
 
 def _account(replies: Sequence[Dict[str, Any]], status: int, expected: Sequence[str]) -> int:
@@ -98,7 +124,7 @@ def reproduce(cases: Dict[str, Dict[str, Any]], files: Dict[str, str]) -> None:
     name = sys.argv[1] if sys.argv[1:] else "trial"
     if name not in cases:
         sys.exit(f"usage: {sys.argv[0]} [{'|'.join(cases)}]")
-    folder = tempfile.mkdtemp(prefix="reproducer-")
+    folder = os.path.realpath(tempfile.mkdtemp(prefix="envaudit-reproducer-"))
     try:
         status = _run(cases[name], files, folder)
     finally:

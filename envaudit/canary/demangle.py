@@ -1,23 +1,26 @@
 """C++ names as people write them, with no binutils.
 
-libstdc++ has the demangler that c++filt has. It is called in a process of its own, since the scan loads no
-library that it may be asked to inspect, and since a hostile name can make the demangler recurse or balloon.
+The system's libstdc++ has the demangler that c++filt has. No copy on the user's library path is loaded. It is
+called in a process of its own, since a hostile name can make it recurse or balloon.
 """
 
 from __future__ import annotations
 
+import functools
 import re
 import subprocess
 import sys
 from collections.abc import Iterable
 
-from .pool import own_environment
+from ..host.root import Root
+from ..scenario import Scenario
+from ..startup import own_environment
 
 _PROGRAM = """
 import ctypes, resource, sys
 resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 resource.setrlimit(resource.RLIMIT_AS, (1 << 30, 1 << 30))
-demangle = ctypes.CDLL("libstdc++.so.6").__cxa_demangle
+demangle = ctypes.CDLL(sys.argv[1]).__cxa_demangle
 demangle.restype = ctypes.c_char_p
 for name in sys.stdin.buffer.read().split():
     sys.stdout.buffer.write((demangle(name, None, None, None) or b"")[:4096] + b"\\n")
@@ -50,10 +53,21 @@ def without_parameters(name: str) -> str:
     return name
 
 
+@functools.cache
+def _system_libstdcxx() -> str | None:
+    """By its path, since the interpreter's RPATH may lead into the environment that is being audited."""
+    from ..linker import Linker
+
+    root = Root()
+    return Linker(root).locate("libstdc++.so.6", Scenario(root))
+
+
 def _ask_libstdcxx(names: list[str]) -> list[str]:
+    if not (library := _system_libstdcxx()):
+        return []
     try:
         done = subprocess.run(
-            [sys.executable, "-S", "-c", _PROGRAM],
+            [sys.executable, "-S", "-c", _PROGRAM, library],
             input="\n".join(names).encode(),
             capture_output=True,
             env=own_environment(),

@@ -12,14 +12,12 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ..report.records import GapKind
-from ..shelter import set_aside
+from ..startup import own_environment
 from .supervisor.messages import Job, Result, pack
 
 _START = (
     "import sys; sys.path[:] = [*filter(None, sys.path), sys.argv[1]]; import supervisor.serve as s; s.main()"
 )
-# All that envaudit's own interpreter may need in order to start.
-_OWN_VARIABLES = ("LD_LIBRARY_PATH", "PYTHONHOME", "LANG", "LC_ALL", "LC_CTYPE")
 _MOST_AT_ONCE = 8
 
 
@@ -29,11 +27,6 @@ class NotRunError(Exception):
     def __init__(self, reason: str, gap: GapKind = "blocked") -> None:
         super().__init__(reason)
         self.gap = gap
-
-
-def own_environment() -> dict[str, str]:
-    """For envaudit's helper processes, which nothing under test may reach."""
-    return {name: os.environ[name] for name in _OWN_VARIABLES if name in os.environ and name not in set_aside}
 
 
 class Supervisor:

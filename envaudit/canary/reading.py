@@ -76,6 +76,12 @@ def outcome_of(result: Result, root: Root, limit: float) -> Outcome:
     )
 
 
+def complaints_in(result: Result) -> str:
+    """All that the canary said about its end: its driver's last word, and what it printed."""
+    answer = read_replies(result["replies"]).answer or {}
+    return f"{answer.get('detail', '')}\n{os.fsdecode(result['output'])}"
+
+
 def _own_death(result: Result, root: Root) -> Death | None:
     if root.live:
         return next((death for death in result["deaths"] if death["pid"] == result["pid"]), None)

@@ -18,6 +18,7 @@ from ..report.words import counted, printable
 from .caches import caches_off
 from .drivers import DRIVERS
 from .spec import flags_for
+from .supervisor import workdir
 
 _OWN_IMPORT = re.compile(r"""from \.(\w+) import|from \. import \(?([\w, ]+)|import_module\(["']\.(\w+)""")
 _FILE_NAME = re.compile(r"""["']([\w-]+\.\w+)["']""")
@@ -64,6 +65,7 @@ def script_for(finding: Finding, report: Report, seconds: float) -> str | None:
     files: dict[str, str] = {}
     _gather(DRIVERS / "main.py", files)
     _gather(DRIVERS / "load.py", files)
+    _gather(Path(workdir.__file__), files)
     cases = {name: _case(e.recipe, report, seconds, files) for name, e in experiments.items() if e.recipe}
     sources = "".join(f"FILES[{name!a}] = {_literal(text)}\n\n" for name, text in files.items())
     return "\n".join(

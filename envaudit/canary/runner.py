@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import json
 import os
 import resource
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -19,10 +20,10 @@ from .drivers import DRIVERS
 from .gpu import GpuTurns
 from .interpreter import plain_interpreter
 from .pool import NotRunError, Pool, Supervisor
-from .reading import outcome_of
+from .reading import complaints_in, outcome_of
 from .spec import Canary, Outcome, flags_for
-from .supervisor import guard
-from .supervisor.messages import Guard, Job, Result
+from .supervisor import guard, workdir
+from .supervisor.messages import Guard, Job, Result, StandIn
 from .workspace import Workspace
 
 # Well above the descriptors that a library may take for granted or close by mistake.
@@ -40,6 +41,8 @@ class Runner:
         self._as_root = not self._user and trust.is_real_root()
         self._pool = Pool()
         self._gpu = GpuTurns(env, allow_gpu, self.notes)
+        self._wanted: dict[str, frozenset[str]] = {}
+        """For each working folder, the paths that its stand-ins were found to need."""
 
     def __enter__(self) -> Runner:
         return self
@@ -67,9 +70,7 @@ class Runner:
             )
             turn = self._gpu.turn(canary.label, recipe) if canary.gpu else contextlib.nullcontext()
             with turn as note, self._pool.supervisor() as supervisor:
-                outcome = self._run_in_workspace(canary, interpreter, supervisor, note)
-                if canary.gpu and outcome.kind == "timeout":
-                    self._gpu.close_after_hang(canary.label)
+                outcome = self._run_until_complete(canary, interpreter, supervisor, note)
         except NotRunError as error:
             return Outcome("unavailable", str(error), gap=error.gap)
         except OSError as error:
@@ -80,19 +81,41 @@ class Runner:
     def _plain_interpreter(self) -> str:
         return plain_interpreter(self._root)
 
-    def _run_in_workspace(
+    def _run_until_complete(
         self, canary: Canary, interpreter: str, supervisor: Supervisor, note: Path | None
     ) -> Outcome:
+        """A run that missed a file of the user's working folder proves nothing, and is made again with it."""
+        cwd = canary.scenario.cwd
+        wanted = self._wanted.get(cwd, frozenset())
+        for _ in range(workdir.MOST_ATTEMPTS):
+            outcome, missed = self._run_in_workspace(canary, interpreter, supervisor, note, wanted)
+            hung_on_gpu = canary.gpu and outcome.kind == "timeout"
+            if hung_on_gpu:
+                self._gpu.close_after_hang(canary.label)
+            if not missed:
+                return outcome
+            if hung_on_gpu or wanted.issuperset(missed):
+                break
+            wanted = self._wanted[cwd] = wanted.union(missed)
+        raise NotRunError(f"it needs {missed[0]}, which could not be copied to its private working folder")
+
+    def _run_in_workspace(
+        self, canary: Canary, interpreter: str, supervisor: Supervisor, note: Path | None, wanted: Set[str]
+    ) -> tuple[Outcome, list[str]]:
+        """The outcome of one run, and the paths that it missed in the stand-in for the working folder."""
         if self._as_root:
             trust.check_scripts(canary, interpreter)
         workspace = Workspace(self._env)
+        top, cwd = str(workspace.stand_in), canary.scenario.cwd
         try:
-            job = self._job(canary, interpreter, workspace)
+            job = self._job(canary, interpreter, workspace, wanted)
             job["scratch"] = [os.fsencode(path) for path in (workspace.path, note) if path]
             result = self._supervise(job, supervisor, canary, interpreter)
             self._remove_openmp_mark(result["pid"])
             log = loader_log.read_logs(workspace.logs)
-            outcome = outcome_of(result, self._root, job["seconds"])
+            outcome = outcome_of(_with_user_paths(result, top), self._root, job["seconds"])
+            said = complaints_in(result) if outcome.failed else ""
+            missed = workdir.missed(top, cwd, os.fsdecode(log), said) if self._root.live else []
             if outcome.failed and workspace.is_full():
                 raise NotRunError(f"the temporary folder {workspace.path.parent} is full")
         finally:
@@ -100,10 +123,11 @@ class Runner:
         self._take_notes(result, outcome)
 
         def resolve(path: str) -> str:
-            return self._root.realpath(os.path.join(canary.scenario.cwd, path))
+            return self._root.realpath(os.path.join(cwd, path.removeprefix(top)))
 
         bindings = loader_log.bindings(log, resolve) if canary.watch_bindings else ()
-        return replace(outcome, mapped=outcome.mapped | loader_log.loaded(log, resolve), bindings=bindings)
+        mapped = outcome.mapped | loader_log.loaded(log, resolve)
+        return replace(outcome, mapped=mapped, bindings=bindings), missed
 
     def _remove_openmp_mark(self, pid: int) -> None:
         """LLVM's and Intel's OpenMP runtimes register in shared memory, and only a clean exit undoes that."""
@@ -119,7 +143,7 @@ class Runner:
             trust.check_libraries(canary, interpreter)
         return supervisor.run(job)
 
-    def _job(self, canary: Canary, interpreter: str, workspace: Workspace) -> Job:
+    def _job(self, canary: Canary, interpreter: str, workspace: Workspace, wanted: Set[str]) -> Job:
         scenario, user = canary.scenario, self._user
         env = {**scenario.env, **workspace.fill(canary)}
         drivers = DRIVERS
@@ -135,12 +159,15 @@ class Runner:
             str(workspace.job),
             str(descriptor),
         ]
-        if not self._root.live:
+        top = str(workspace.stand_in)
+        if self._root.live:
+            env = workdir.variables_for(env, scenario.cwd, top)
+        else:
             others = {os.path.dirname(step.driver) for step in canary.steps if os.path.isabs(step.driver)}
             argv, env = sandbox.enclose(
                 self._root, argv, env, canary, workspace.path, [str(drivers), *others]
             )
-        return Job(
+        job = Job(
             argv=[os.fsencode(word) for word in argv],
             env={os.fsencode(name): os.fsencode(value) for name, value in env.items()},
             cwd=os.fsencode(scenario.cwd if self._root.live else "/"),
@@ -152,6 +179,11 @@ class Runner:
             seconds=self._timeout * canary.patience,
             scratch=[],
         )
+        # Another root is mounted read-only, and so needs no stand-in.
+        if self._root.live:
+            paths = [*sorted(wanted), *workdir.named_in(env, scenario.cwd)]
+            job["stand_in"] = StandIn(top=os.fsencode(top), wanted=list(map(os.fsencode, paths)))
+        return job
 
     def _take_notes(self, result: Result, outcome: Outcome) -> None:
         notes = []
@@ -165,3 +197,11 @@ class Runner:
         if result["stuck"]:
             notes.append(f"Canary process {result['pid']} could not be killed: it is stuck in the kernel.")
         self.notes.extend(note for note in notes if note not in self.notes)
+
+
+def _with_user_paths(result: Result, top: str) -> Result:
+    """The result with each path in the stand-in replaced by the one that it stands for."""
+    changed = result.copy()
+    changed["output"] = result["output"].replace(os.fsencode(top), b"")
+    changed["replies"] = result["replies"].replace(json.dumps(top)[1:-1].encode(), b"")
+    return changed

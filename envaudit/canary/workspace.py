@@ -22,7 +22,7 @@ _LEAST_ROOM = 1 << 20
 
 
 class Workspace:
-    """Only `private` and `logs` belong to the canary's user, so root never writes where that user can."""
+    """Only `private`, `logs` and `stand_in` belong to the canary's user, and root never writes in those."""
 
     def __init__(self, env: Mapping[str, str]) -> None:
         chosen = env.get("TMPDIR", "")
@@ -32,6 +32,8 @@ class Workspace:
         except OSError as error:
             raise NotRunError(f"no temporary folder can be made in {parent}: {error.strerror}") from None
         self.private, self.logs, self.job = self.path / "tmp", self.path / "log", self.path / "job.json"
+        self.stand_in = self.path / "root"
+        """The top of the tree that stands in for the user's working folder."""
 
     def remove(self) -> None:
         scratch.remove(os.fsencode(self.path))
@@ -45,10 +47,13 @@ class Workspace:
     def fill(self, canary: Canary) -> dict[str, str]:
         """Write all that the canary needs, and give the variables that point to it."""
         self.logs.mkdir()
+        self.stand_in.mkdir()
         steps = [{"driver": step.driver, "arguments": dict(step.arguments)} for step in canary.steps]
-        self.job.write_text(json.dumps({"opens": [asdict(o) for o in canary.scenario.opens], "steps": steps}))
+        opens = [asdict(request) for request in canary.scenario.opens]
+        job = {"opens": opens, "steps": steps, "cwd": canary.scenario.cwd, "stand_in": str(self.stand_in)}
+        self.job.write_text(json.dumps(job))
         variables = self.furnish(canary.scenario.folders, caches_off())
-        variables["LD_DEBUG"] = "files,bindings" if canary.watch_bindings else "files"
+        variables["LD_DEBUG"] = "files,libs,bindings" if canary.watch_bindings else "files,libs"
         variables["LD_DEBUG_OUTPUT"] = str(self.logs / "ld")
         return variables
 
@@ -68,7 +73,7 @@ class Workspace:
     def hand_to(self, user: User) -> None:
         for path in self.path.rglob("*"):
             path.chmod(0o755 if path.is_dir() else 0o644)
-        for path in (self.private / "cache", self.private, self.logs):
+        for path in (self.private / "cache", self.private, self.logs, self.stand_in):
             path.chmod(0o700)
             os.chown(path, user.uid, user.gid)
         os.chown(self.path, 0, user.gid)

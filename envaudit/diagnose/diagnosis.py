@@ -16,7 +16,7 @@ from ..host.variables import relevant
 from ..linker import Linker
 from ..report.records import Bisection, CommandRun, Culprit, Evidence, Finding, Report
 from ..scenario import Environment, Scenario
-from ..shelter import variables_in
+from ..startup import variables_in
 from ..triage import known_causes
 from . import wording
 from .bisection import Bisector

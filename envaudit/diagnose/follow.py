@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 from ..canary.supervisor.tracer import crashed
 from ..errors import AuditError
-from ..shelter import handed_over
+from ..startup import user_environment
 from . import witness
 from .witness import Sighting
 
@@ -50,7 +50,7 @@ def shell_status(wait_status: int) -> int:
 
 def follow(argv: Sequence[str], stdin: int | None = None) -> Run:
     """Call it before any thread is started. `stdin` takes the place of this process's."""
-    argv, env, started = _with_shell(argv), handed_over(), time.monotonic()
+    argv, env, started = _with_shell(argv), user_environment(), time.monotonic()
     (lifeline, requests), (answers, answer) = os.pipe(), os.pipe()
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, witness.HELD)
     try:

@@ -10,6 +10,8 @@ import sys
 import tempfile
 from collections.abc import Iterator
 
+from ..startup import own_environment
+
 # `tee` without its need for a path, and with an end to what it keeps.
 _COPY = """
 import os, signal, sys
@@ -38,7 +40,9 @@ def replayable_input() -> Iterator[tuple[int | None, str]]:
         return
     with tempfile.TemporaryFile() as copy:
         command = [sys.executable, "-S", "-c", _COPY, str(copy.fileno())]
-        with subprocess.Popen(command, stdout=subprocess.PIPE, pass_fds=[copy.fileno()]) as copier:
+        with subprocess.Popen(
+            command, env=own_environment(), cwd="/", stdout=subprocess.PIPE, pass_fds=[copy.fileno()]
+        ) as copier:
             assert copier.stdout
             try:
                 yield copier.stdout.fileno(), f"/proc/{os.getpid()}/fd/{copy.fileno()}"

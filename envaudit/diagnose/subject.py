@@ -15,7 +15,7 @@ from ..data import read_table
 from ..host.process import MappedFile, RunningProcess
 from ..linker import Linker
 from ..scenario import Open, Scenario
-from ..shelter import variables_in
+from ..startup import variables_in
 from .failure import Failure
 
 _REFUSED = re.compile(

@@ -93,5 +93,7 @@ def _whiteouts(layers: Layers, top: str) -> str:
 @functools.cache
 def _has_overlay() -> bool:
     bwrap = shutil.which("bwrap") or shutil.which("bwrap", path=os.defpath)
-    usage = subprocess.run([bwrap, "--help"], capture_output=True, check=False).stdout if bwrap else b""
+    usage = (
+        subprocess.run([bwrap, "--help"], env={}, capture_output=True, check=False).stdout if bwrap else b""
+    )
     return b"--ro-overlay" in usage

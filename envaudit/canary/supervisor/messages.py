@@ -19,7 +19,18 @@ class Guard(TypedDict):
     """The folder of envaudit's drivers. Whoever can write there already runs as root in the scan."""
 
 
-class Job(TypedDict):
+class StandIn(TypedDict):
+    """Work in a private stand-in for the job's `cwd`; see `workdir`."""
+
+    top: bytes
+    wanted: list[bytes]
+
+
+class _OptionalJob(TypedDict, total=False):
+    stand_in: StandIn
+
+
+class Job(_OptionalJob):
     argv: list[bytes]
     env: dict[bytes, bytes]
     cwd: bytes

@@ -9,7 +9,7 @@ import select
 import signal
 import time
 
-from . import calls, diary, guard, procfs, system
+from . import calls, diary, guard, procfs, system, workdir
 from .clock import Clock
 from .launch import Launch
 from .messages import Ending, Job, Result
@@ -150,11 +150,20 @@ def _prepare(job: Job, output: int, replies: int, traced: bool) -> None:
         os.setgid(gid)
         os.setuid(uid)
     system.prctl(system.SET_PDEATHSIG, signal.SIGKILL)
-    try:
-        os.chdir(job["cwd"])
-    except OSError:
-        os.chdir("/")
+    _change_folder(job)
     if job["guard"]:
         guard.install(job["guard"]["imports"])
     if job["diary"] and traced:
         calls.stop_at(diary.CALLS)
+
+
+def _change_folder(job: Job) -> None:
+    """After the change of user, so that a stand-in holds only what that user may read."""
+    if stand_in := job.get("stand_in"):
+        wanted = map(os.fsdecode, stand_in["wanted"])
+        workdir.enter(os.fsdecode(stand_in["top"]), os.fsdecode(job["cwd"]), wanted)
+        return
+    try:
+        os.chdir(job["cwd"])
+    except OSError:
+        os.chdir("/")
