@@ -53,6 +53,12 @@ class Process:
         """Those of start-up, then those of each open."""
         return self.start_failures + tuple(failure for opened in self.opened for failure in opened.failures)
 
+    @property
+    def attempted(self) -> tuple[Loaded, ...]:
+        """Its objects, then those that were found for opens that failed."""
+        groups = (obj for opened in self.opened for obj in opened.group)
+        return tuple(dict.fromkeys((*self.objects, *groups)))
+
     def follows_from_another(self, failure: Failure) -> bool:
         """Whether a library is only missing because the open that would have brought it has failed."""
         refused = (obj for each in self.opened[:-1] if not each.object for obj in each.group)

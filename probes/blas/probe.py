@@ -6,23 +6,23 @@ import os
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from envaudit.audit import standin
 from envaudit.audit.context import Audit
 from envaudit.audit.findings import finding, remedy
+from envaudit.audit.inventory import Inventory, inventory_of
 from envaudit.audit.names import stable
 from envaudit.audit.probe import Result
+from envaudit.audit.targets.by_hand import is_opened_globally
 from envaudit.canary.lab import side_by_side
 from envaudit.canary.proof import Proof
 from envaudit.canary.spec import Canary
 from envaudit.elf import ElfError, ElfFile
-from envaudit.linker import Loaded, Process
+from envaudit.linker import Linker, Loaded, Process
 from envaudit.report.records import Change, Checked, Evidence, Finding, Item, Open, Remedy, Step
 from envaudit.report.words import counted, listed
 from envaudit.scenario import Environment
 
-from ..numeric.by_hand import opened_by_hand
-from ..numeric.census import Census, census
 from ..numeric.cures import variable_remedies
-from ..numeric.standin import faithful, stand_in
 from .captures import Bits, Capture, captures
 from .widths import CALLABLE, MKL_VARIABLE, alone, measured, suggested
 
@@ -33,10 +33,10 @@ _MOST_PROCESSES = 24
 
 def examine(audit: Audit) -> Iterator[Result]:
     for target in audit.targets:
-        yield from _examine(audit, census(audit, target))
+        yield from _examine(audit, inventory_of(audit, target))
 
 
-def _examine(audit: Audit, files: Census) -> Iterator[Result]:
+def _examine(audit: Audit, files: Inventory) -> Iterator[Result]:
     yield from files.gaps(NAME)
     if files.is_blind:
         return
@@ -86,7 +86,7 @@ def _widths(known: dict[str, int], env: Environment) -> Bits:
     return bits
 
 
-def _processes(files: Census, wide: Sequence[ElfFile], providers: Sequence[ElfFile]) -> Iterator[Process]:
+def _processes(files: Inventory, wide: Sequence[ElfFile], providers: Sequence[ElfFile]) -> Iterator[Process]:
     yield files.process()
     if files.single:
         return
@@ -101,22 +101,26 @@ def _processes(files: Census, wide: Sequence[ElfFile], providers: Sequence[ElfFi
         others = [root for root in callers if root not in users[elf.path]][:_MOST_PROCESSES]
         if elf.path in files.always:
             yield from map(files.process, others)
-        elif files.target.kind == "python" and opened_by_hand(files.linker.root, elf.path)[1]:
+        elif files.target.kind == "python" and is_opened_globally(files.linker.root, elf.path):
             for scenario in map(files.scenario, others):
                 opens = (Open(elf.path, global_scope=True), *scenario.opens)
                 yield files.linker.load(replace(scenario, opens=opens))
 
 
-def _call(process: Process, consumer: Loaded, symbol: str, bits: Bits, label: str, **more: int) -> Canary:
+def _call(
+    linker: Linker, process: Process, consumer: Loaded, symbol: str, bits: Bits, label: str, **more: int
+) -> Canary:
     """The consumer's way to a routine: the global scope, then the group with which it was loaded."""
     route = {"symbol": symbol}
     if consumer.batch.open:
         route["library"] = consumer.batch.group[0].opened_as
-    scenario = stand_in(process, [obj for obj in process.objects if bits(obj.elf)], [consumer])
+    scenario = standin.holding(linker, process, [obj for obj in process.objects if bits(obj.elf)], [consumer])
     return Canary(scenario, (Step("blas", {"routes": [route], **more}),), label)
 
 
-def _judged(audit: Audit, files: Census, found: list[Capture], known: dict[str, int], bits: Bits) -> Finding:
+def _judged(
+    audit: Audit, files: Inventory, found: list[Capture], known: dict[str, int], bits: Bits
+) -> Finding:
     # A BLAS's calls to its own routines are captured too, but tell less than those of its users.
     found = sorted(found, key=lambda capture: bits(capture.consumer.elf) is not None)
     first = found[0]
@@ -126,11 +130,25 @@ def _judged(audit: Audit, files: Census, found: list[Capture], known: dict[str, 
     symbol = next((s for s in candidates if process.provider(consumer, s) is wide), None)
     proof = Proof("suspected", "the canary can call none of the routines that are captured")
     if symbol:
-        trial = _call(process, consumer, symbol, bits, f"{symbol} with other data after the integer")
-        controls = [_call(process, consumer, symbol, bits, f"{symbol} with zeros after the integer", after=0)]
+        trial = _call(
+            audit.linker, process, consumer, symbol, bits, f"{symbol} with other data after the integer"
+        )
+        controls = [
+            _call(
+                audit.linker,
+                process,
+                consumer,
+                symbol,
+                bits,
+                f"{symbol} with zeros after the integer",
+                after=0,
+            )
+        ]
         if narrow := first.narrow and process.find(first.narrow):
-            controls.append(alone(process, narrow, f"other data, {os.path.basename(narrow.path)} alone"))
-        proof = faithful(
+            controls.append(
+                alone(audit.linker, process, narrow, f"other data, {os.path.basename(narrow.path)} alone")
+            )
+        proof = standin.faithful(
             audit.lab.prove(trial, *controls, suspects=[wide.path], otherwise="predicted"), [wide]
         )
     by_package = wide.role == "opened" and wide.batch is not consumer.batch and not files.single
@@ -184,7 +202,11 @@ def _remedies(
         broken = len(after.failures) > len(capture.process.failures)
         if not consumer or broken or any(c.consumer is consumer for c in captures(audit.linker, after, bits)):
             return None
-        return audit.lab.try_remedy(idea, _call(after, consumer, symbol, bits, "")) if symbol else idea
+        return (
+            audit.lab.try_remedy(idea, _call(audit.linker, after, consumer, symbol, bits, ""))
+            if symbol
+            else idea
+        )
 
     advice = "Use an ILP64 build whose symbols have a suffix (such as dgemm_64_), or one width throughout"
     return [*side_by_side(tried, ideas), remedy(advice, Change("advice", advice))]

@@ -6,13 +6,12 @@ import os
 import re
 from collections.abc import Mapping
 
+from envaudit.audit import standin
 from envaudit.audit.context import Audit
 from envaudit.canary.spec import Canary
 from envaudit.elf import ElfError, ElfFile
-from envaudit.linker import Loaded, Process
+from envaudit.linker import Linker, Loaded, Process
 from envaudit.report.records import Step
-
-from ..numeric.standin import by_itself
 
 CALLABLE = ("ddot_", "cblas_ddot", "dlacpy_")
 """The routines that the canary can call. A library with suffixed or prefixed names clashes with nothing."""
@@ -37,11 +36,13 @@ def suggested(elf: ElfFile, env: Mapping[str, str]) -> int:
     return 64 if wide else 32
 
 
-def alone(process: Process, provider: Loaded, label: str, **arguments: object) -> Canary:
+def alone(linker: Linker, process: Process, provider: Loaded, label: str, **arguments: object) -> Canary:
     """A call straight into one library, with only what it needs."""
     symbol = next(name for name in CALLABLE if provider.elf.defines(name))
     route = {"symbol": symbol, "library": provider.opened_as, "direct": True}
-    return Canary(by_itself(process, provider), (Step("blas", {"routes": [route], **arguments}),), label)
+    return Canary(
+        standin.alone(linker, process, provider), (Step("blas", {"routes": [route], **arguments}),), label
+    )
 
 
 def measured(audit: Audit, process: Process, provider: Loaded) -> int | None:
@@ -49,5 +50,7 @@ def measured(audit: Audit, process: Process, provider: Loaded) -> int | None:
     if provider.role == "program" or provider.elf.size > _LARGEST_MEASURED:
         return None
     label = f"the integers of {os.path.basename(provider.path)}"
-    bits = audit.lab.run(alone(process, provider, label, measure=True)).facts.get("blas.bits", {})
+    bits = audit.lab.run(alone(audit.linker, process, provider, label, measure=True)).facts.get(
+        "blas.bits", {}
+    )
     return next(iter(bits.values()), None)

@@ -112,7 +112,7 @@ def _settle(
     step, label = Step("cuda", {"image": image, "sm": reach.sm}), f"code from {os.path.basename(first.path)}"
 
     def canary(scenario: Scenario) -> Canary:
-        return bench.canary(scenario, label, step, opens=bench.driver_opens(scenario), gpu=True)
+        return bench.with_driver(scenario, label, step, gpu=True)
 
     control = replace(driver.kernel_canary, label=f"a kernel that suits sm_{reach.sm}")
     return bench.settle(suspicion, Trial(driver.lookup.scenario, canary, control))

@@ -197,12 +197,11 @@ class DriverCheck:
 
     def _canary(self, scenario: Scenario, *, launch: bool) -> Canary:
         label = self.lookup.winner.label if self.lookup.winner else DRIVER
-        opens = self._bench.driver_opens(scenario)
         if not launch:
             step = Step("cuda", {"until": "version"})
-            return self._bench.canary(scenario, f"{label}, asked for its version", step, opens=opens)
+            return self._bench.with_driver(scenario, f"{label}, asked for its version", step)
         step = Step("cuda", {"need_device": True} if self.expects_gpu and self._audit.root.live else {})
-        return self._bench.canary(scenario, f"a kernel through {label}", step, opens=opens, gpu=True)
+        return self._bench.with_driver(scenario, f"a kernel through {label}", step, gpu=True)
 
     @cached_property
     def _disk(self) -> ModuleFiles:

@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from envaudit.audit import standin
 from envaudit.audit.probe import Result
 from envaudit.canary.spec import Canary
 from envaudit.elf import ElfError, ElfFile
@@ -82,18 +83,14 @@ class Mixes:
             return suspicion.finding(self._bench.target)
 
         def canary(changed: Scenario) -> Canary:
-            opens = self._opens(changed, asker)
-            return self._bench.canary(changed, f"{os.path.basename(asker.path)} with {name}", opens=opens)
+            label, now = f"{os.path.basename(asker.path)} with {name}", self._linker.load(changed)
+            same = [obj for obj in now.attempted if obj.name == asker.name]
+            if not same:
+                return self._bench.canary(changed, label, opens=[asker.opened_as])
+            return Canary(standin.binding_at_once(standin.holding(self._linker, now, (), same)), label=label)
 
         alone = self._bench.canary(scenario, f"{name} alone", opens=[provider.opened_as])
         return self._bench.settle(suspicion, Trial(scenario, canary, alone), [provider.path, asker.path])
-
-    def _opens(self, scenario: Scenario, last: Loaded) -> Sequence[Open | str]:
-        """What a canary opens so as to have the libraries that the target has."""
-        if self._bench.target.kind in ("python", "host", "library") and scenario.opens:
-            return scenario.opens
-        now = opened(self._linker, scenario, last.elf.soname or last.name) or last
-        return [obj.opened_as for obj in _dependencies_first(now)]
 
     def _parts(self, use: Use) -> list[Finding]:
         parts = self._parts_of(use, use.scenario)
@@ -133,14 +130,8 @@ class Mixes:
         def canary(scenario: Scenario) -> Canary:
             now = opened(self._linker, scenario, use.name) or use.loaded
             arguments = {"library": now.opened_as} | ({} if on_gpu else {"until": "version"})
-            opens = [
-                *self._bench.driver_opens(scenario),
-                *(obj.opened_as for obj in _dependencies_first(now)),
-            ]
             step = Step(use.family.canary or "", arguments)
-            return self._bench.canary(
-                scenario, f"{use.family.label} with its parts", step, opens=opens, gpu=on_gpu
-            )
+            return self._bench.with_driver(scenario, f"{use.family.label} with its parts", step, gpu=on_gpu)
 
         return Trial(use.scenario, canary, self._bench.bare(use.scenario))
 
@@ -217,18 +208,3 @@ def _satisfies(elf: ElfFile, failures: Sequence[Failure]) -> bool:
 
 def _same_release(one: str | None, other: str | None) -> bool:
     return bool(one and other) and releases.parse(one)[:3] == releases.parse(other)[:3]
-
-
-def _dependencies_first(last: Loaded) -> list[Loaded]:
-    """It and the libraries that it owes to a search path, in an order in which each can be opened."""
-    order: dict[str, Loaded] = {}
-
-    def visit(obj: Loaded, above: frozenset[str]) -> None:
-        if obj.path not in order and obj.path not in above:
-            for needed in obj.needs.values():
-                if needed.place and needed.place.source not in ("cache", "default"):
-                    visit(needed, above | {obj.path})
-            order[obj.path] = obj
-
-    visit(last, frozenset())
-    return list(order.values())

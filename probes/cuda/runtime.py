@@ -117,9 +117,7 @@ def _settle(
 
     def canary(scenario: Scenario, which: Runtime = runtime) -> Canary:
         step, label = Step("cudart", {"library": which.path}), f"the CUDA {which.major} runtime"
-        return bench.canary(
-            scenario, label, step, opens=bench.driver_opens(scenario), gpu=driver.may_have_gpu
-        )
+        return bench.with_driver(scenario, label, step, gpu=driver.may_have_gpu)
 
     # Another copy helps only if the kernel module accepts it, which no file tells.
     copies = redirections(linker, lookup.scenario, DRIVER, lookup.asker, newer)

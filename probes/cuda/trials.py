@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, replace
 
+from envaudit.audit import standin
 from envaudit.audit.context import Audit
 from envaudit.audit.target import Target
 from envaudit.canary.lab import hung_on_gpu
@@ -14,7 +15,7 @@ from envaudit.report.records import Finding, Remedy, Step
 from envaudit.scenario import Open, Scenario
 
 from .driver import asker_in
-from .stack import DRIVER, opened
+from .stack import DRIVER
 from .suspicion import Suspicion
 
 
@@ -50,20 +51,18 @@ class Bench:
         opens: Iterable[Open | str] = (),
         gpu: bool = False,
     ) -> Canary:
-        """A target's program is never started, so only an interpreter is kept, and none of its opens."""
-        executable = scenario.executable if self.target.kind == "python" else None
-        start = replace(scenario, executable=executable, opens=())
-        return Canary(start.opening(*opens), steps, label, gpu=gpu)
+        """A canary in the scenario's bare stand-in, which makes these opens and none of the scenario's."""
+        return Canary(standin.bare(scenario).opening(*opens), steps, label, gpu=gpu)
+
+    def with_driver(self, scenario: Scenario, label: str, step: Step, *, gpu: bool = False) -> Canary:
+        """A canary whose step gets the scenario's libcuda, and its own `library` as the scenario has it."""
+        linker = self.audit.linker
+        names = [step.arguments["library"]] if "library" in step.arguments else []
+        process = linker.load(scenario.opening(Open(DRIVER, by=asker_in(linker, scenario)), *names))
+        return Canary(standin.prepared_for(linker, process, DRIVER, *names), (step,), label, gpu=gpu)
 
     def bare(self, scenario: Scenario) -> Canary:
         return self.canary(scenario, "the bare canary")
-
-    def driver_opens(self, scenario: Scenario) -> list[str]:
-        """The target's libcuda, if a canary would not find the same by itself, as when an RPATH picks it."""
-        linker = self.audit.linker
-        wanted = opened(linker, scenario, DRIVER, asker_in(linker, scenario))
-        same = not wanted or linker.locate(DRIVER, self.bare(scenario).scenario) == wanted.path
-        return [] if same or not wanted else [wanted.opened_as]
 
     def settle(self, suspicion: Suspicion, trial: Trial, suspects: Collection[str] = ()) -> Finding:
         lab, canary = self.audit.lab, trial.canary

@@ -27,7 +27,7 @@ _NVIDIA_DEVICES = ("/dev/nvidia[0-9]*", "/dev/dxg")
 class Judge:
     def __init__(self, audit: Audit, target: Target, interposer: Interposer, own: Collection[str]) -> None:
         self._audit, self._target, self._interposer = audit, target, interposer
-        self._trials = Trials(audit.lab, interposer)
+        self._trials = Trials(audit.lab, audit.linker, interposer)
         self._rules = Rules(audit, target, interposer, own, self._trials)
 
     def results(self) -> Iterator[Result]:

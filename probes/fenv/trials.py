@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from envaudit.audit import standin
 from envaudit.canary.lab import Lab
 from envaudit.canary.proof import Proof
 from envaudit.canary.spec import Canary, Outcome, SeenBinding
-from envaudit.host import python
 from envaudit.kernels.fenv import function_of
-from envaudit.linker import Loaded
+from envaudit.linker import Linker, Loaded
 from envaudit.report.records import Change, Experiment, Open, OutcomeKind, Step
 from envaudit.scenario import Scenario
 
-from .supply import Interposer, is_glibc
+from .supply import Interposer
 
 # What a read through FE_NOMASK_ENV (-2) or FE_DFL_ENV (-1) touches, as the address wraps round.
 _SPECIAL_ADDRESSES = range(-2, 64)
@@ -45,19 +44,18 @@ class Contract:
 class Trials:
     """The experiments on one interposer."""
 
-    def __init__(self, lab: Lab, interposer: Interposer) -> None:
+    def __init__(self, lab: Lab, linker: Linker, interposer: Interposer) -> None:
         self._lab, self._interposer = lab, interposer
-        start = replace(interposer.process.scenario, opens=())
+        start = standin.bare(interposer.process.scenario)
         provider = interposer.provider
-        own = bool(start.executable and python.of_interpreter(start.root, start.executable, start.env))
-        self.stands_in = provider.role == "program" and not own
+        self.stands_in = provider.role == "program" and not start.executable
         """The provider is a program, which is never started: a copy of its functions takes its place."""
         self._before: tuple[Step, ...] = ()
         if self.stands_in:
             functions = sorted(interposer.ahead)
             self._before = (Step("program_functions", {"program": provider.path, "functions": functions}),)
         plain = replace(start, executable=None)
-        self._scenario = _without_leak_check(start if own else _in_target_order(plain, interposer))
+        self._scenario = _without_leak_check(standin.preloading(linker, interposer.process, provider))
         # No preload comes before an interpreter's own exports.
         control = plain if provider.role == "program" else self._scenario
         self._control = control.changed([Change("prepend-entry", "LD_PRELOAD", interposer.libm.path)])
@@ -168,24 +166,6 @@ def _renamed(experiment: Experiment, copy: str, program: str) -> Experiment:
         return experiment
     frames = tuple(replace(f, library=program) if f.library == copy else f for f in crash.frames)
     return replace(experiment, crash=replace(crash, frames=frames))
-
-
-def _in_target_order(plain: Scenario, interposer: Interposer) -> Scenario:
-    """Python has libm from its start, so only a preload puts the provider where the target has it."""
-    provider = interposer.provider
-    if provider.role in ("preload", "program"):
-        return plain
-    # Its dependencies go by path as well, since the target's RPATH may be what finds them.
-    needed = [provider]
-    for obj in needed:
-        needed += [other for other in obj.needs.values() if other not in needed and not is_glibc(other.elf)]
-    entries = plain.env.entries("LD_PRELOAD")
-    for obj in needed:
-        if " " in obj.path:
-            # A space parts the entries of LD_PRELOAD, but not those of LD_LIBRARY_PATH.
-            plain = plain.changed([Change("prepend-entry", "LD_LIBRARY_PATH", os.path.dirname(obj.path))])
-        entries.append(os.path.basename(obj.path) if " " in obj.path else obj.path)
-    return plain.setting(LD_PRELOAD=":".join(entries))
 
 
 def _without_leak_check(scenario: Scenario) -> Scenario:

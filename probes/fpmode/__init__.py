@@ -6,15 +6,15 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from envaudit.audit.context import Audit
+from envaudit.audit.inventory import inventory_of
 from envaudit.audit.probe import Probe, Result
 
-from ..numeric.census import census
 from . import on_load, traps
 
 
 def examine(audit: Audit) -> Iterator[Result]:
     for target in audit.targets:
-        files = census(audit, target)
+        files = inventory_of(audit, target)
         yield from files.gaps(on_load.NAME)
         if files.is_blind:
             continue

@@ -7,8 +7,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from envaudit.audit import standin
 from envaudit.audit.context import Audit
 from envaudit.audit.findings import finding, remedy
+from envaudit.audit.inventory import Inventory
 from envaudit.audit.names import family
 from envaudit.audit.probe import Result
 from envaudit.canary.lab import side_by_side
@@ -17,9 +19,7 @@ from envaudit.canary.spec import Canary
 from envaudit.report.records import Change, Checked, Evidence, Finding, NotChecked, Remedy, Step
 from envaudit.report.words import counted, listed
 
-from ..numeric.census import Census, everything_in
 from ..numeric.cures import package_remedies
-from ..numeric.standin import empty
 from .constructors import MACHINES, Write, writes_on_load
 from .survey import PRESENT, loading, survey, worth_loading
 
@@ -40,24 +40,24 @@ _CONSEQUENCES = {
 Writes = Mapping[str, tuple[Write, ...]]
 
 
-def writes_in(audit: Audit, census: Census) -> Writes:
+def writes_in(audit: Audit, inventory: Inventory) -> Writes:
     def read() -> Writes:
-        return {path: writes for path, elf in census.files.items() if (writes := writes_on_load(elf))}
+        return {path: writes for path, elf in inventory.files.items() if (writes := writes_on_load(elf))}
 
-    return audit.once((RULE, census.target), read)
+    return audit.once((RULE, inventory.target), read)
 
 
-def examine(audit: Audit, census: Census) -> Iterator[Result]:
-    target, writes = census.target, writes_in(audit, census)
-    libraries = [elf for elf in census.files.values() if elf.kind == "library"]
+def examine(audit: Audit, inventory: Inventory) -> Iterator[Result]:
+    target, writes = inventory.target, writes_in(audit, inventory)
+    libraries = [elf for elf in inventory.files.values() if elf.kind == "library"]
     if foreign := sorted({elf.machine for elf in libraries} - {*MACHINES, "amdgpu", "cuda"}):
         yield NotChecked(NAME, f"the initialisers of {listed(foreign)} libraries are not read", target.name)
     loadable = [] if audit.lab.closed_because else libraries
-    candidates = [elf.path for elf in loadable if worth_loading(audit, census, elf, writes)]
+    candidates = [elf.path for elf in loadable if worth_loading(audit, inventory, elf, writes)]
     batches = _by_package(audit, candidates).values() if target.kind == "folder" else [candidates]
     changes: dict[str, Any] = {}
     gaps: dict[str, str] = {}
-    for seen, skipped in side_by_side(lambda batch: survey(audit, census, batch), batches):
+    for seen, skipped in side_by_side(lambda batch: survey(audit, inventory, batch), batches):
         changes |= seen
         gaps |= skipped
     tried = set(candidates) - gaps.keys()
@@ -65,10 +65,10 @@ def examine(audit: Audit, census: Census) -> Iterator[Result]:
     likely = [path for path in unsettled if any(write.certainty != "possible" for write in writes[path])]
     for subject, paths in _by_package(audit, [*changes, *likely]).items():
         if confirmed := [path for path in paths if path in changes]:
-            yield _tried(audit, census, subject, confirmed, changes[confirmed[0]], writes)
+            yield _tried(audit, inventory, subject, confirmed, changes[confirmed[0]], writes)
         else:
             yield _from_files(
-                audit, census, subject, paths, writes, audit.lab.closed_because or gaps[paths[0]]
+                audit, inventory, subject, paths, writes, audit.lab.closed_because or gaps[paths[0]]
             )
     if lost := [path for path, why in gaps.items() if why != PRESENT and path not in likely]:
         names = listed(map(os.path.basename, lost), 2)
@@ -92,25 +92,32 @@ def _by_package(audit: Audit, paths: Sequence[str]) -> dict[str, list[str]]:
 
 
 def _tried(
-    audit: Audit, census: Census, subject: str, paths: list[str], change: Mapping[str, Any], writes: Writes
+    audit: Audit,
+    inventory: Inventory,
+    subject: str,
+    paths: list[str],
+    change: Mapping[str, Any],
+    writes: Writes,
 ) -> Finding:
     name = os.path.basename(paths[0])
-    trial = loading(census, paths[:1], f"loading {name}")
+    trial = loading(inventory, paths[:1], f"loading {name}")
     before = [item for item in trial.steps[0].arguments["libraries"][:-1] if item not in paths]
     control = replace(
         trial, steps=(Step("fpmode", {"libraries": before, "judged": []}),), label=f"without {name}"
     )
     advice = "Put the state back after it is loaded, with fegetenv before and fesetenv after"
-    if census.single and paths[0] in census.always:
+    if inventory.single and paths[0] in inventory.always:
         advice = "Put the state back at the start of main, with fesetenv(FE_DFL_ENV)"
     restoring = remedy(advice, Change("advice", advice))
-    tested = audit.lab.try_remedy(restoring, loading(census, paths[:1], "", restore=True))
+    tested = audit.lab.try_remedy(restoring, loading(inventory, paths[:1], "", restore=True))
     effects = ["flush-to-zero" if field == "denormals-are-zero" else field for field in change]
-    return _finding(audit, census, subject, paths, effects, audit.lab.prove(trial, control), writes, tested)
+    return _finding(
+        audit, inventory, subject, paths, effects, audit.lab.prove(trial, control), writes, tested
+    )
 
 
 def _from_files(
-    audit: Audit, census: Census, subject: str, paths: list[str], writes: Writes, why: str
+    audit: Audit, inventory: Inventory, subject: str, paths: list[str], writes: Writes, why: str
 ) -> Finding:
     firm = [write for path in paths for write in writes[path] if write.certainty != "possible"]
     certain = any(write.certainty == "certain" for write in firm)
@@ -119,12 +126,12 @@ def _from_files(
         if certain
         else Proof("suspected", f"the code may be skipped, and was not tried: {why}")
     )
-    return _finding(audit, census, subject, paths, [write.effect for write in firm], proof, writes, None)
+    return _finding(audit, inventory, subject, paths, [write.effect for write in firm], proof, writes, None)
 
 
 def _finding(
     audit: Audit,
-    census: Census,
+    inventory: Inventory,
     subject: str,
     paths: list[str],
     effects: Sequence[str],
@@ -142,7 +149,7 @@ def _finding(
         "warning",
         proof,
         f"Loading {who} {listed(does)}",
-        target=census.target,
+        target=inventory.target,
         cause="An initialiser changes the state of the thread that loads it, and new threads inherit that, "
         f"so unrelated code computes differently. {' '.join(filter(None, hints))}".strip(),
         files=paths,
@@ -152,7 +159,7 @@ def _finding(
             for write in writes.get(path, ())[:1]
         ],
         remedies=[
-            *_unpreloading(audit, census, paths),
+            *_unpreloading(audit, inventory, paths),
             *package_remedies(audit, paths),
             remedy(rebuild, Change("advice", rebuild)) if by_flag else None,
             restoring,
@@ -160,17 +167,16 @@ def _finding(
     )
 
 
-def _unpreloading(audit: Audit, census: Census, paths: Sequence[str]) -> Iterator[Remedy | None]:
-    start = census.target.scenario
+def _unpreloading(audit: Audit, inventory: Inventory, paths: Sequence[str]) -> Iterator[Remedy | None]:
+    start = inventory.target.scenario
     for entry in dict.fromkeys(start.env.entries("LD_PRELOAD")):
         change = Change("remove-entry", "LD_PRELOAD", entry)
         held, kept = (
-            {obj.path for obj in everything_in(audit.linker.load(s))}
-            for s in (start, start.changed([change]))
+            {obj.path for obj in audit.linker.load(s).attempted} for s in (start, start.changed([change]))
         )
         if set(paths) <= held - kept:
             idea = remedy(
                 f"Remove {entry} from LD_PRELOAD", change, loses=f"what {os.path.basename(entry)} does"
             )
             step = Step("fpmode", {"libraries": [], "default": True})
-            yield audit.lab.try_remedy(idea, Canary(empty(start), (step,)))
+            yield audit.lab.try_remedy(idea, Canary(standin.bare(start), (step,)))

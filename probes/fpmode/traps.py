@@ -6,8 +6,10 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 
+from envaudit.audit import standin
 from envaudit.audit.context import Audit
 from envaudit.audit.findings import finding, remedy
+from envaudit.audit.inventory import Inventory
 from envaudit.audit.names import family
 from envaudit.audit.probe import Result
 from envaudit.canary.proof import Proof
@@ -16,9 +18,7 @@ from envaudit.linker.binding import relocation_order
 from envaudit.report.records import Change, Checked, Evidence, Finding, Item, NotChecked, Severity
 from envaudit.report.words import counted, listed
 
-from ..numeric.census import Census
 from ..numeric.cures import package_remedies
-from ..numeric.standin import dependencies_first
 from .compilers import CAUSES, Verdict, present, table, verdicts
 from .on_load import NAME, writes_in
 from .survey import loading
@@ -32,14 +32,14 @@ _MOST_TRAPPING = 8
 _ASSUMES = "assumes by default that floating-point traps are off"
 
 
-def of_compilers(audit: Audit, census: Census) -> Iterator[Result]:
+def of_compilers(audit: Audit, inventory: Inventory) -> Iterator[Result]:
     if reason := audit.lab.closed_because:
-        if found := present(census.target.scenario):
+        if found := present(inventory.target.scenario):
             yield NotChecked(
                 NAME, f"traps in the code of {listed(c.label for c in found)}: {reason}", kind="excluded"
             )
         return
-    results = verdicts(audit, census.target.scenario)
+    results = verdicts(audit, inventory.target.scenario)
     for verdict in results:
         compiler, outcome = verdict.compiler, verdict.outcome
         if verdict.proof:
@@ -64,44 +64,44 @@ def of_compilers(audit: Audit, census: Census) -> Iterator[Result]:
         yield Checked(NAME, f"no spurious trap in the code of {listed(quiet)}")
 
 
-def of_target(audit: Audit, census: Census) -> Iterator[Result]:
-    target, writes = census.target, writes_in(audit, census)
+def of_target(audit: Audit, inventory: Inventory) -> Iterator[Result]:
+    target, writes = inventory.target, writes_in(audit, inventory)
     on_load = [path for path, found in writes.items() if any(write.effect == "traps" for write in found)]
-    importers = [elf.path for elf in census.importing(*_ENABLERS) if not elf.defines(_ENABLERS[1])]
+    importers = [elf.path for elf in inventory.importing(*_ENABLERS) if not elf.defines(_ENABLERS[1])]
     if not importers:
         return
     # A distribution's library imports the function for a debugging option. One's own code means to call it.
     named = (
         set(map(audit.root.realpath, target.files[:1]))
-        if census.single or target.name in target.files
+        if inventory.single or target.name in target.files
         else set()
     )
-    owners = audit.owners.of(census.files if census.single else importers) if target.name != "/" else {}
-    own = named | {path for path, owner in owners.items() if owner is None and path not in census.named}
+    owners = audit.owners.of(inventory.files if inventory.single else importers) if target.name != "/" else {}
+    own = named | {path for path, owner in owners.items() if owner is None and path not in inventory.named}
     enablers = [path for path in importers if path in own or path in on_load]
-    if census.single:
+    if inventory.single:
         if enablers:
-            yield from _built_unsafely(audit, census, enablers[0], sorted(own), "warning")
-            yield from _trapping_initialisers(audit, census, enablers[0], list(census.files))
+            yield from _built_unsafely(audit, inventory, enablers[0], sorted(own), "warning")
+            yield from _trapping_initialisers(audit, inventory, enablers[0], list(inventory.files))
         return
     for path in importers:
-        if path in census.roots:
+        if path in inventory.roots:
             sure = path in named or path in on_load or (target.kind == "folder" and path in own)
-            yield from _built_unsafely(audit, census, path, [path], "warning" if sure else "info")
-            if sure and (found := census.loaded(path)):
-                needed = [obj.path for obj in dependencies_first([found[1]])]
-                yield from _trapping_initialisers(audit, census, path, needed)
+            yield from _built_unsafely(audit, inventory, path, [path], "warning" if sure else "info")
+            if sure and (found := inventory.loaded(path)):
+                needed = [obj.path for obj in standin.dependencies_first([found[1]])]
+                yield from _trapping_initialisers(audit, inventory, path, needed)
 
 
 def _built_unsafely(
-    audit: Audit, census: Census, enabler: str, paths: Sequence[str], severity: Severity
+    audit: Audit, inventory: Inventory, enabler: str, paths: Sequence[str], severity: Severity
 ) -> Iterator[Finding]:
-    built = {path: mark for path in paths if (mark := _unsafe_clang(census.files[path]))}
+    built = {path: mark for path in paths if (mark := _unsafe_clang(inventory.files[path]))}
     if not built:
         return
     path, mark = (enabler, built[enabler]) if enabler in built else next(iter(built.items()))
     major = mark.partition(".")[0] + "."
-    results = [] if audit.lab.closed_because else verdicts(audit, census.target.scenario)
+    results = [] if audit.lab.closed_because else verdicts(audit, inventory.target.scenario)
     alike = sorted((v for v in results if major in v.mark), key=lambda v: (mark not in v.mark, not v.proof))
     if alike and alike[0].outcome.passed:
         return
@@ -118,7 +118,7 @@ def _built_unsafely(
         severity,
         same.proof if same and same.proof else Proof("suspected", f"not tried: {why_not}"),
         f"{name} turns floating-point traps on, and {compiler} can raise SIGFPE in correct code",
-        target=census.target,
+        target=inventory.target,
         cause=f"{names} {were} built by {mark}, which {_ASSUMES}: {CAUSES['lanes']}, "
         f"or {CAUSES['guarded loop']}.",
         caveat=f"the compiler was tried, not {names}; what was built with {flag} is safe" if same else "",
@@ -140,22 +140,24 @@ def _unsafe_clang(elf: ElfFile) -> str:
     return mark[0].decode() if mark and not safe else ""
 
 
-def _trapping_initialisers(audit: Audit, census: Census, enabler: str, paths: list[str]) -> Iterator[Result]:
-    name, target = os.path.basename(enabler), census.target
-    held = [found[1] for found in map(census.loaded, paths) if found]
-    left = [obj.path for obj in dependencies_first(held) if obj.path != enabler]
+def _trapping_initialisers(
+    audit: Audit, inventory: Inventory, enabler: str, paths: list[str]
+) -> Iterator[Result]:
+    name, target = os.path.basename(enabler), inventory.target
+    held = [found[1] for found in map(inventory.loaded, paths) if found]
+    left = [obj.path for obj in standin.dependencies_first(held) if obj.path != enabler]
     count = len(left)
     for _ in range(_MOST_TRAPPING):
         if not left:
             break
-        outcome = audit.lab.run(loading(census, left, f"what {name} loads, with traps on", trapping=left))
+        outcome = audit.lab.run(loading(inventory, left, f"what {name} loads, with traps on", trapping=left))
         culprit = (outcome.stage or "").removeprefix("open ")
         if not (outcome.crash and outcome.crash.signal == "SIGFPE" and culprit in left):
             if not outcome.passed and "compare the state" not in outcome.stages:
                 yield NotChecked(NAME, f"whether what {name} loads traps: {outcome.detail}", target.name)
                 return
             break
-        yield _trapping(audit, census, enabler, culprit)
+        yield _trapping(audit, inventory, enabler, culprit)
         left = left[left.index(culprit) + 1 :]
     if count:
         yield Checked(
@@ -163,17 +165,17 @@ def _trapping_initialisers(audit: Audit, census: Census, enabler: str, paths: li
         )
 
 
-def _trapping(audit: Audit, census: Census, enabler: str, culprit: str) -> Finding:
+def _trapping(audit: Audit, inventory: Inventory, enabler: str, culprit: str) -> Finding:
     name, user = os.path.basename(culprit), os.path.basename(enabler)
-    trial = loading(census, [culprit], f"loading {name} with traps on", trapping=[culprit])
-    control = loading(census, [culprit], f"loading {name} with traps off", trapping=[])
+    trial = loading(inventory, [culprit], f"loading {name} with traps on", trapping=[culprit])
+    control = loading(inventory, [culprit], f"loading {name} with traps off", trapping=[])
     sentence = f"Turn traps on only after {name} is loaded, or hold them meanwhile with feholdexcept"
-    found = census.loaded(culprit)
+    found = inventory.loaded(culprit)
     order = (
         [obj.path for obj in relocation_order(found[1].batch)] if found and not found[1].batch.open else []
     )
     earlier = (
-        writes_in(audit, census).get(enabler, ())
+        writes_in(audit, inventory).get(enabler, ())
         if enabler in order[: order.index(culprit) if order else 0]
         else ()
     )
@@ -184,7 +186,7 @@ def _trapping(audit: Audit, census: Census, enabler: str, culprit: str) -> Findi
         "error" if certain else "warning",
         audit.lab.prove(trial, control),
         f"{name} raises SIGFPE if it is loaded after {user} has turned traps on",
-        target=census.target,
+        target=inventory.target,
         cause="Its initialiser makes an invalid operation, divides by zero or overflows, which goes "
         "unnoticed while traps are off."
         + " It is loaded before main, so it is hit only where an earlier initialiser turns them on."

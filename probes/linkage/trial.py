@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from envaudit.audit import standin
 from envaudit.audit.context import Audit
 from envaudit.canary.proof import Proof
 from envaudit.canary.spec import Canary
@@ -34,16 +35,9 @@ def canary_for(linker: Linker, case: Case, label: str, **arguments: Any) -> Cana
         return _traced(scenario, loader.path, scenario.executable or "/bin/sh", label, arguments)
     if standard is not linker.loader():
         return None
-    if scenario.executable and not _is_python(case):
-        scenario = _stand_in(linker, case)
-    # A function that is bound lazily would fail only when it is called.
-    opens = (*scenario.opens[:-1], replace(scenario.opens[-1], lazy=False)) if scenario.opens else ()
+    scenario = standin.binding_at_once(standin.replica(linker, scenario))
     steps = (Step("linkage", arguments),) if "captures" in arguments else ()
-    return Canary(replace(scenario, opens=opens), steps, label, watch_bindings=bool(steps))
-
-
-def _is_python(case: Case) -> bool:
-    return case.kind == "module" or bool(case.target.site_packages) or case.target.kind == "python"
+    return Canary(scenario, steps, label, watch_bindings=bool(steps))
 
 
 def _traced(scenario: Scenario, loader: str, program: str, label: str, arguments: dict[str, Any]) -> Canary:
@@ -54,20 +48,6 @@ def _traced(scenario: Scenario, loader: str, program: str, label: str, arguments
         "linkage", {"trace": [loader, scenario.root.realpath(program)], "variables": variables, **arguments}
     )
     return Canary(plain, (step,), label, watch_bindings="captures" in arguments)
-
-
-def _stand_in(linker: Linker, case: Case) -> Scenario:
-    """A program is never started, so an interpreter loads the program's libraries in its place."""
-    start = linker.load(replace(case.scenario, opens=()))
-    inherited = [place.folder for place in start.program.rpaths] if start.program else []
-    path = ":".join([*inherited, *case.scenario.env.entries("LD_LIBRARY_PATH")])
-    loaded = [obj for obj in reversed(start.objects) if obj.role in ("needed", "preload")]
-    opens = [Open(obj.path, lazy=True, global_scope=True) for obj in loaded]
-    return replace(
-        case.scenario.setting(LD_LIBRARY_PATH=path or None),
-        executable=None,
-        opens=(*opens, *case.scenario.opens),
-    )
 
 
 def words_of(failures: Sequence[Failure]) -> list[str]:

@@ -8,16 +8,15 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+from envaudit.audit import standin
 from envaudit.audit.context import Audit
+from envaudit.audit.inventory import Inventory
 from envaudit.audit.names import stable
 from envaudit.audit.targets.wrapper import find_program
 from envaudit.elf import ElfError, ElfFile
 from envaudit.elf.header import PF_X
 from envaudit.report.records import Step
 from envaudit.scenario import Open, Scenario
-
-from ..numeric.census import Census
-from ..numeric.standin import empty, stand_in
 
 BACK_ENDS = ("NVPTX", "AMDGPU")
 _EMIT, _LLVMLITE = "LLVMTargetMachineEmitToMemoryBuffer", "LLVMPY_TargetMachineEmitToMemory"
@@ -59,45 +58,47 @@ class Llvm:
         return Step("llvm", {**way, "cases": cases})
 
 
-def in_use(census: Census) -> list[Llvm]:
+def in_use(inventory: Inventory) -> list[Llvm]:
     """Those with an API that the target's own files load."""
     found = []
-    for elf in census.exporting(_EMIT, _LLVMLITE):
-        held = census.loaded(elf.path) if elf.kind == "library" else None
+    for elf in inventory.exporting(_EMIT, _LLVMLITE):
+        held = inventory.loaded(elf.path) if elf.kind == "library" else None
         site, inside, _ = elf.path.rpartition("/llvmlite/binding/")
         if held and elf.defines(_EMIT):
-            scenario = stand_in(held[0], (), [held[1]])
-            found.append(Llvm(elf, _alone(census, scenario, elf)))
+            scenario = standin.holding(inventory.linker, held[0], (), [held[1]])
+            found.append(Llvm(elf, _alone(inventory, scenario, elf)))
         elif held and inside:
             # Where llvmlite links a shared LLVM, that one is found in its own right.
             if not any(name.startswith("libLLVM") for name in elf.needed):
-                found.append(Llvm(elf, empty(held[0].scenario), site))
+                found.append(Llvm(elf, standin.bare(held[0].scenario), site))
         else:
             found.append(Llvm(elf, None))
     return found
 
 
-def discover(audit: Audit, census: Census) -> list[Llvm]:
-    found = {llvm.elf.path: llvm for llvm in in_use(census)}
-    start = empty(census.target.scenario)
-    for path in _within_reach(audit, census):
+def discover(audit: Audit, inventory: Inventory) -> list[Llvm]:
+    found = {llvm.elf.path: llvm for llvm in in_use(inventory)}
+    start = standin.bare(inventory.target.scenario)
+    for path in _within_reach(audit, inventory):
         if (elf := audit.linker.readable(path)) and elf.path not in found and _has(elf, _EMIT):
             found[elf.path] = Llvm(elf, start)
-    if census.target.name != "/" and not audit.options.static:
-        hidden = (elf for elf in census.files.values() if elf.path not in found and _hides_llvm(elf))
+    if inventory.target.name != "/" and not audit.options.static:
+        hidden = (elf for elf in inventory.files.values() if elf.path not in found and _hides_llvm(elf))
         found |= {elf.path: Llvm(elf, None) for elf in hidden}
-    return [_with_use(audit, census, llvm) for llvm in found.values()]
+    return [_with_use(audit, inventory, llvm) for llvm in found.values()]
 
 
-def _alone(census: Census, scenario: Scenario, elf: ElfFile) -> Scenario:
+def _alone(inventory: Inventory, scenario: Scenario, elf: ElfFile) -> Scenario:
     """The library by itself where it loads so, which lets targets share its canaries."""
-    bare = empty(scenario)
-    return bare if census.linker.load(bare.opening(Open(elf.path, lazy=True))).opened[-1].object else scenario
+    bare = standin.bare(scenario)
+    return (
+        bare if inventory.linker.load(bare.opening(Open(elf.path, lazy=True))).opened[-1].object else scenario
+    )
 
 
-def _within_reach(audit: Audit, census: Census) -> Iterator[str]:
+def _within_reach(audit: Audit, inventory: Inventory) -> Iterator[str]:
     """Shared LLVMs that nothing names in its dynamic section, but that are there to be opened."""
-    target, root = census.target, audit.root
+    target, root = inventory.target, audit.root
     folders = [glob.escape(f"{target.prefix}/lib")] if target.prefix and target.kind == "python" else []
     if target.prefix in ("/", "/usr") or target.name in target.files:
         folders = []
@@ -131,13 +132,13 @@ def _hides_llvm(elf: ElfFile) -> bool:
         return False
 
 
-def _with_use(audit: Audit, census: Census, llvm: Llvm) -> Llvm:
-    target = census.target
+def _with_use(audit: Audit, inventory: Inventory, llvm: Llvm) -> Llvm:
+    target = inventory.target
     if target.kind in ("host", "folder") or llvm.scenario is None:
         return llvm
     named = (
         set(map(audit.root.realpath, target.files[:1]))
-        if census.single or target.name in target.files
+        if inventory.single or target.name in target.files
         else set()
     )
     if llvm.elf.path in named:
@@ -147,14 +148,14 @@ def _with_use(audit: Audit, census: Census, llvm: Llvm) -> Llvm:
     ):
         used = tuple(_JULIA_PACKAGES[name] for name in packages)
         return replace(llvm, used_for=used, user=f"Julia compiles the kernels of {packages[0]}.jl with it.")
-    for elf in census.importing(*(f"LLVMInitialize{name}Target" for name in BACK_ENDS)):
+    for elf in inventory.importing(*(f"LLVMInitialize{name}Target" for name in BACK_ENDS)):
         # A graphics driver that the target happens to load compiles shaders, which have no 128-bit integers.
         own = (
             elf.path in named
-            or (elf.path in census.roots and not census.single)
+            or (elf.path in inventory.roots and not inventory.single)
             or not audit.owners.of([elf.path])[elf.path]
         )
-        held = census.loaded(elf.path) if own and not elf.imports.keys() & _ANY_TARGET else None
+        held = inventory.loaded(elf.path) if own and not elf.imports.keys() & _ANY_TARGET else None
         used = tuple(
             name
             for name in BACK_ENDS

@@ -9,15 +9,15 @@ from dataclasses import replace
 
 from envaudit.audit.context import Audit
 from envaudit.audit.findings import finding, remedy
+from envaudit.audit.inventory import inventory_of
 from envaudit.audit.probe import Component, Result
 from envaudit.audit.target import Target
 from envaudit.canary.lab import Lab, side_by_side
 from envaudit.canary.proof import Proof, experiment
+from envaudit.elf.llvm import llvm_version
 from envaudit.report.records import Cell, Change, Checked, Evidence, Finding, Item, NotChecked, Remedy, Table
 from envaudit.report.words import listed
 
-from ..numeric.census import census
-from ..numeric.llvm_version import llvm_version
 from .discover import BACK_ENDS, Llvm, discover, in_use
 from .trials import Case, Results, canary, cases, compile_all, controls, ending, fatal_error, stages
 
@@ -27,7 +27,7 @@ NAME, RULE = "llvm", "llvm.int128-defect"
 def examine(audit: Audit) -> Iterator[Result]:
     rows: dict[str, tuple[Cell, ...]] = {}
     for target in audit.targets:
-        files = census(audit, target)
+        files = inventory_of(audit, target)
         yield from files.gaps(NAME)
         found = discover(audit, files)
         if not found and not files.is_blind:
@@ -55,7 +55,7 @@ def examine(audit: Audit) -> Iterator[Result]:
 def components(audit: Audit, target: Target) -> Iterator[Component]:
     """The LLVMs of a Python environment. Those of the host come with the drivers that load them."""
     if target.kind == "python":
-        for llvm in in_use(census(audit, target)):
+        for llvm in in_use(inventory_of(audit, target)):
             if llvm.scenario and not llvm.scenario.opens:
                 step = llvm.step([f"{back_end} division-64" for back_end in BACK_ENDS])
                 yield Component(llvm.subject, llvm.name, step, (llvm.elf.path,))

@@ -8,13 +8,13 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from envaudit.audit.inventory import Inventory
 from envaudit.audit.names import is_tagged_module
+from envaudit.audit.targets.by_hand import is_named_in_source
 from envaudit.linker import Process
 from envaudit.report.records import Severity
 from envaudit.scenario import Scenario
 
-from ..numeric.by_hand import opened_by_hand
-from ..numeric.census import Census
 from .uses import KMP_FORK, Use, directly, is_exclusive, uses_in
 
 Rule = Literal["openmp.duplicate-runtime", "openmp.split-runtime"]
@@ -63,50 +63,52 @@ def in_process(process: Process, runtimes: Collection[str], guessed: Collection[
         yield Case("openmp.duplicate-runtime", process, pair, "warning" if reachable else "info", condition)
 
 
-def in_target(census: Census, runtimes: Collection[str]) -> Iterator[Case]:
+def in_target(inventory: Inventory, runtimes: Collection[str]) -> Iterator[Case]:
     if len(runtimes) < 2:
         return
-    yield from in_process(census.process(), runtimes, census.named)
-    if census.single:
+    yield from in_process(inventory.process(), runtimes, inventory.named)
+    if inventory.single:
         return
-    users = {path: census.users(path) for path in sorted(runtimes)}
-    exclusive = [path for path in users if is_exclusive(census.files[path])]
+    users = {path: inventory.users(path) for path in sorted(runtimes)}
+    exclusive = [path for path in users if is_exclusive(inventory.files[path])]
     for root in dict.fromkeys(root for roots in users.values() for root in roots):
-        held = [path for path in users if path in census.always or root in users[path]]
-        if len(held) > 1 and any(census.files[path].defines(KMP_FORK) for path in held):
-            yield from in_process(census.process(root), runtimes)
-    if census.target.name != "/":
+        held = [path for path in users if path in inventory.always or root in users[path]]
+        if len(held) > 1 and any(inventory.files[path].defines(KMP_FORK) for path in held):
+            yield from in_process(inventory.process(root), runtimes)
+    if inventory.target.name != "/":
         for pair in itertools.combinations(exclusive, 2):
             yield from _across_packages(
-                census, runtimes, [_starters(census, p, users[p], runtimes) for p in pair]
+                inventory, runtimes, [_starters(inventory, p, users[p], runtimes) for p in pair]
             )
 
 
-def _starters(census: Census, runtime: str, users: list[str], runtimes: Collection[str]) -> list[str]:
+def _starters(inventory: Inventory, runtime: str, users: list[str], runtimes: Collection[str]) -> list[str]:
     """The roots that start this runtime when they are loaded alone: the smallest, and at least one."""
 
     def starts(root: str) -> bool:
-        if census.files[root].kind != "library":
+        if inventory.files[root].kind != "library":
             return False
-        return any(use.runtime.path == runtime for use in uses_in(census.process(root), runtimes))
+        return any(use.runtime.path == runtime for use in uses_in(inventory.process(root), runtimes))
 
-    ranked = sorted(users, key=lambda root: (not _is_used(census, root), census.files[root].size))
+    ranked = sorted(users, key=lambda root: (not _is_used(inventory, root), inventory.files[root].size))
     return list(itertools.islice(filter(starts, ranked), _MOST_USERS))
 
 
-def _is_used(census: Census, root: str) -> bool:
-    path = census.roots[root]
-    module = path in census.target.files if census.target.kind == "python" else is_tagged_module(path)
-    return bool(module) or opened_by_hand(census.linker.root, path)[0]
+def _is_used(inventory: Inventory, root: str) -> bool:
+    path = inventory.roots[root]
+    module = path in inventory.target.files if inventory.target.kind == "python" else is_tagged_module(path)
+    return bool(module) or is_named_in_source(inventory.linker.root, path)
 
 
-def _across_packages(census: Census, runtimes: Collection[str], starters: list[list[str]]) -> Iterator[Case]:
+def _across_packages(
+    inventory: Inventory, runtimes: Collection[str], starters: list[list[str]]
+) -> Iterator[Case]:
     """Any two packages of an environment may be imported together, in either order. For plain libraries
     in a folder, that is only a possibility."""
     for pair in itertools.islice(itertools.product(*starters), _MOST_USERS):
-        idle = [os.path.basename(root) for root in pair if not _is_used(census, root)]
+        idle = [os.path.basename(root) for root in pair if not _is_used(inventory, root)]
         for first, second in (pair, pair[::-1]):
-            process = census.linker.load(_together(census.scenario(first), census.scenario(second)))
+            process = inventory.linker.load(_together(inventory.scenario(first), inventory.scenario(second)))
             for case in in_process(process, runtimes):
                 if idle:
                     yield replace(case, severity="info", condition=f"No code was seen to open {idle[0]}.")

@@ -6,6 +6,7 @@ import os
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
+from envaudit.audit import standin
 from envaudit.audit.context import Audit
 from envaudit.audit.findings import finding, remedy
 from envaudit.audit.names import stable
@@ -13,7 +14,7 @@ from envaudit.audit.target import Target
 from envaudit.canary.lab import side_by_side
 from envaudit.canary.proof import experiment
 from envaudit.canary.spec import Canary
-from envaudit.linker import Loaded, Process
+from envaudit.linker import Linker, Loaded, Process
 from envaudit.report.records import (
     Change,
     Evidence,
@@ -25,7 +26,6 @@ from envaudit.report.records import (
 from envaudit.report.words import listed
 
 from ..numeric.cures import variable_remedies
-from ..numeric.standin import by_itself, faithful, stand_in
 from .cases import Case, in_process
 from .uses import GNU_FORK, NUMBER, Use, directly, is_bare, uses_in
 
@@ -41,11 +41,13 @@ def _runtimes(uses: Sequence[Use]) -> list[Loaded]:
     return list(dict.fromkeys(provider for use in uses for provider in use.providers))
 
 
-def _canary(process: Process, uses: Sequence[Use], runtimes: Collection[str], label: str = "") -> Canary:
+def _canary(
+    linker: Linker, process: Process, uses: Sequence[Use], runtimes: Collection[str], label: str = ""
+) -> Canary:
     providers = [obj for obj in process.objects if obj.path in runtimes]
     consumers = [use.consumer for use in uses if use.consumer]
     # Bound at once, so that each slot holds its function and no stub.
-    scenario = stand_in(process, providers, consumers).setting(LD_BIND_NOW="1", **{MASK: None})
+    scenario = standin.holding(linker, process, providers, consumers).setting(LD_BIND_NOW="1", **{MASK: None})
     names = (os.path.basename((use.consumer or use.runtime).path) for use in uses)
     return Canary(
         scenario,
@@ -57,18 +59,24 @@ def _canary(process: Process, uses: Sequence[Use], runtimes: Collection[str], la
 def judged(audit: Audit, target: Target, case: Case, runtimes: Collection[str]) -> Finding:
     process, uses, lab = case.process, case.uses, audit.lab
     severity, condition, duplicate = case.severity, case.condition, len(uses) > 1
-    trial = _canary(process, uses, runtimes)
+    trial = _canary(audit.linker, process, uses, runtimes)
     providers = [provider for use in uses for provider in use.providers]
-    controls = [_alone(process, use.runtime) for use in uses]
+    controls = [_alone(audit.linker, process, use.runtime) for use in uses]
     suspects = [obj.path for obj in providers]
     proof = lab.prove(
         trial, *controls, suspects=suspects, otherwise="suspected" if duplicate else "predicted"
     )
-    proof = faithful(replace(proof, experiments=tuple(map(_in_its_own_words, proof.experiments))), providers)
+    proof = standin.faithful(
+        replace(proof, experiments=tuple(map(_in_its_own_words, proof.experiments))), providers
+    )
     evidence = [edge for use in uses for edge in _edges(use)]
     # Runtimes bind to each other too, so a call into the first alone can start both.
     shadowed = duplicate and uses[0].consumer and not uses[1].consumer and uses[1].runtime.role != "opened"
-    if shadowed and proof.verdict == "confirmed" and lab.run(_canary(process, uses[:1], runtimes)).failed:
+    if (
+        shadowed
+        and proof.verdict == "confirmed"
+        and lab.run(_canary(audit.linker, process, uses[:1], runtimes)).failed
+    ):
         severity, condition = "error", ""
     if duplicate and (value := process.scenario.env.get(MASK)) is not None:
         masked = trial.on(trial.scenario.setting(**{MASK: value}), f"with {MASK}={value}")
@@ -94,9 +102,9 @@ def judged(audit: Audit, target: Target, case: Case, runtimes: Collection[str]) 
     )
 
 
-def _alone(process: Process, runtime: Loaded) -> Canary:
+def _alone(linker: Linker, process: Process, runtime: Loaded) -> Canary:
     step = Step("openmp", {"regions": [directly(runtime).region()]})
-    return Canary(by_itself(process, runtime), (step,), f"{os.path.basename(runtime.path)} alone")
+    return Canary(standin.alone(linker, process, runtime), (step,), f"{os.path.basename(runtime.path)} alone")
 
 
 def _in_its_own_words(record: Experiment) -> Experiment:
@@ -150,7 +158,7 @@ def _remedies(audit: Audit, case: Case, runtimes: Collection[str]) -> list[Remed
         )
         if worse or not uses or len(after.failures) > len(case.process.failures):
             return None
-        return audit.lab.try_remedy(idea, _canary(after, uses, known))
+        return audit.lab.try_remedy(idea, _canary(audit.linker, after, uses, known))
 
     advice = "Build or install both sides against one OpenMP runtime, linked dynamically"
     return [*side_by_side(tried, ideas), remedy(advice, Change("advice", advice))]

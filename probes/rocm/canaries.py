@@ -7,14 +7,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
+from envaudit.audit import standin
 from envaudit.audit.probe import Component
 from envaudit.canary.spec import Canary
-from envaudit.linker import Linker, Loaded
+from envaudit.linker import Linker, Loaded, with_later_opens
 from envaudit.report.records import Step
 from envaudit.scenario import Scenario
 
 from .installations import role_of
-from .stack import Stack, stack_of
+from .stack import Stack
 
 # It loads every kernel of the GPU's target at once.
 _ROCBLAS_PATIENCE = 4.0
@@ -29,12 +30,12 @@ class Canaries:
 
     def bare(self) -> Canary:
         """The control of last resort."""
-        return Canary(self._start(), label="without ROCm")
+        return Canary(standin.bare(self.stack.scenario), label="without ROCm")
 
     def load(self, role: str) -> Canary | None:
         if (library := self.stack.first(role)) is None:
             return None
-        scenario = self._start().opening(*self._stand_ins(library), library.path)
+        scenario = self._prepared_for(library).opening(library.path)
         return Canary(scenario, label=f"open {os.path.basename(library.path)}")
 
     def compile(self, role: str, processor: str) -> Canary | None:
@@ -70,7 +71,7 @@ class Canaries:
         if (own := self.stack.first("hiprtc")) or (hip := self.stack.first("hip")) is None:
             return own
         beside = f"{os.path.dirname(hip.path)}/libhiprtc.so{(hip.elf.soname or '').partition('.so')[2]}"
-        if group := self.linker.load(self._start().opening(beside)).opened[-1].group:
+        if group := self.linker.load(standin.bare(self.stack.scenario).opening(beside)).opened[-1].group:
             return group[0]
         return hip if hip.elf.defines("hiprtcCompileProgram") else None
 
@@ -93,18 +94,13 @@ class Canaries:
         if library is None:
             return None
         step = Step(driver, {"library": library.path, **arguments})
-        return Canary(self._start().opening(*self._stand_ins(library)), (step,), label, gpu=gpu)
+        return Canary(self._prepared_for(library), (step,), label, gpu=gpu)
 
-    def _start(self) -> Scenario:
-        scenario = self.stack.scenario
-        interpreter = scenario.executable if self.stack.target.kind == "python" else None
-        return replace(scenario, executable=interpreter, opens=())
-
-    def _stand_ins(self, library: Loaded) -> list[str]:
-        """What the target's RPATH or load order gives the library, where a canary would find others."""
-        alone = stack_of(self.linker, self.stack.target, self._start().opening(library.path))
-        found = {obj.path for obj in alone.objects}
-        names = {obj.name for obj in alone.objects} | {failure.name for failure in alone.failures}
-        roles = {role_of(obj.path) for obj in alone.libraries} | ({"comgr"} if alone.first("hip") else set())
-        others = (obj for obj in reversed(self.stack.objects) if obj.path not in found)
-        return [obj.path for obj in others if obj.elf.soname in names or role_of(obj.path) in roles]
+    def _prepared_for(self, library: Loaded) -> Scenario:
+        """A stand-in in which the library gets the stack's dependencies, and the comgr that HIP opens."""
+        names = [library.path]
+        comgr = self.stack.first("comgr")
+        if comgr and role_of(library.path) in ("hip", "hiprtc", "rocblas"):
+            names.insert(0, comgr.elf.soname or comgr.name)
+        process = self.linker.load(with_later_opens(self.linker, self.stack.scenario).opening(library.path))
+        return standin.prepared_for(self.linker, process, *names)

@@ -12,10 +12,10 @@ from envaudit.audit.probe import Component, Result
 from envaudit.audit.target import Target
 from envaudit.canary.proof import Proof, experiment
 from envaudit.canary.spec import Outcome
+from envaudit.elf.llvm import llvm_version
 from envaudit.report.records import Checked, Finding, Item, NotChecked, Step
 
 from ..numeric.cures import package_remedies, variable_remedies
-from ..numeric.llvm_version import llvm_version
 from .bitcode_rules import Flaw, flaws
 from .explain import explained, flaw_behind
 from .install import LIBDEVICE_VARIABLE, Install, bitcode_files, installs

@@ -1,4 +1,4 @@
-"""The libraries that a package with no extension module opens through ctypes or cffi."""
+"""The libraries that a Python package opens through ctypes or cffi, as far as its source text shows."""
 
 from __future__ import annotations
 
@@ -7,9 +7,13 @@ import re
 from collections.abc import Iterator, Sequence
 
 from ...elf import ElfError
+from ...host.root import Root
 from ...linker import Linker
-from ..names import stem
+from ..names import family, stem
 from .sources import OPENS_LIBRARIES, sources_of
+
+_SOURCE_LIMIT = 1 << 18
+_MOST_LEVELS = 4
 
 
 def opened_by_hand(
@@ -22,6 +26,37 @@ def opened_by_hand(
     compiled = {None, *(_package(sites, module) for module in modules)}
     chosen = ((folder, paths) for folder, paths in packages.items() if folder and folder not in compiled)
     return tuple(path for folder, paths in chosen for path in _entries(linker, folder, paths))
+
+
+def is_named_in_source(root: Root, library: str) -> bool:
+    """Whether the Python code in the folders around this library names it, and so may open it."""
+    return bool(_sources_naming(root, library))
+
+
+def is_opened_globally(root: Root, library: str) -> bool:
+    """Whether the Python code that names this library also uses `RTLD_GLOBAL`."""
+    return any("RTLD_GLOBAL" in text for text in _sources_naming(root, library))
+
+
+def _sources_naming(root: Root, library: str) -> list[str]:
+    name = family(library).removeprefix("lib")
+    return [text for text in _sources_around(root, library) if name in text]
+
+
+def _sources_around(root: Root, library: str) -> Iterator[str]:
+    folder = os.path.dirname(library)
+    for _ in range(_MOST_LEVELS):
+        # auditwheel puts the libraries of the package `name` into `name.libs`.
+        folder = folder.removesuffix(".libs").rstrip("/")
+        names = root.listdir(folder)
+        top = folder.endswith("-packages") or any(name.endswith(".dist-info") for name in names)
+        if top and folder != os.path.dirname(library):
+            return
+        for name in (name for name in names if name.endswith(".py")):
+            yield root.read_text(f"{folder}/{name}", _SOURCE_LIMIT) or ""
+        if top:
+            return
+        folder = os.path.dirname(folder)
 
 
 def _package(sites: Sequence[str], path: str) -> str | None:

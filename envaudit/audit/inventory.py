@@ -7,26 +7,31 @@ import re
 from collections.abc import Collection, Iterable, Iterator
 from functools import cached_property
 
-from envaudit.audit.context import Audit
-from envaudit.audit.target import Target
-from envaudit.audit.targets import Loading
-from envaudit.audit.targets.files import binaries_in
-from envaudit.elf import ElfError, ElfFile
-from envaudit.linker import Loaded, Process, with_later_opens
-from envaudit.report.records import NotChecked
-from envaudit.scenario import Open, Scenario
+from ..elf import ElfError, ElfFile
+from ..linker import Loaded, Process, with_later_opens
+from ..report.records import NotChecked
+from ..scenario import Open, Scenario
+from .context import Audit
+from .target import Target
+from .targets import Loading
+from .targets.files import binaries_in
 
 _LIBRARY_NAME = re.compile(rb"\0([^\0\n%]{0,300}lib[\w+.-]{1,60}\.so[.0-9]{0,12})(?=\0)")
 _LARGEST_SEARCHED = 32 << 20
 _MOST_NAMED = 32
 
 
-def census(audit: Audit, target: Target) -> Census:
-    return audit.once(("census", target), lambda: Census(audit, target))
+def inventory_of(audit: Audit, target: Target) -> Inventory:
+    """The target's inventory, which is taken once in a scan."""
+    return audit.once(("inventory", target), lambda: Inventory(audit, target))
 
 
-class Census:
-    """`roots` are what a process starts from: programs, modules, and libraries that are opened by hand."""
+class Inventory:
+    """The ELF files of a target, and the processes that load them.
+
+    `files` holds them all by real path. `roots` are those that a process starts from: programs, modules, and
+    libraries that are opened by hand.
+    """
 
     def __init__(self, audit: Audit, target: Target) -> None:
         self.target = target
@@ -40,7 +45,7 @@ class Census:
         self._take(self._whole)
         self.always = frozenset(self.files)
         """What every process of the target holds."""
-        self.named = self.always - {obj.path for obj in everything_in(self.linker.load(target.scenario))}
+        self.named = self.always - {obj.path for obj in self.linker.load(target.scenario).attempted}
         """Those among them that it is only thought to open later."""
         self.roots: dict[str, str] = {}
         """From the real path to the path as it is opened."""
@@ -50,7 +55,7 @@ class Census:
             self._add_roots([path for path in self._plain_libraries() if path not in self.files])
 
     def gaps(self, probe: str) -> list[NotChecked]:
-        """Why the census may lack what the target loads."""
+        """Why the inventory may lack what the target loads."""
         process = self.process()
         dynamic = process.program is None or process.program.elf.needed
         reason = f"what it loads is not known: {process.unmodelled}"
@@ -63,10 +68,10 @@ class Census:
 
     def exporting(self, *names: str) -> list[ElfFile]:
         """The files that define any of these symbols."""
-        return self._sifted(names, exported=True)
+        return self._with_symbols(names, exported=True)
 
     def importing(self, *names: str) -> list[ElfFile]:
-        return self._sifted(names, exported=False)
+        return self._with_symbols(names, exported=False)
 
     def users(self, path: str) -> list[str]:
         """The roots that may need this file, going by names alone. A root counts as its own user."""
@@ -90,9 +95,9 @@ class Census:
         """A process that holds the file, even one whose loading is predicted to fail."""
         alone = path in self.roots and path not in self.always
         process = self.linker.load(self.scenario(path) if alone else self._met_in[path])
-        for obj in everything_in(process):
+        for obj in process.attempted:
             self._met_in.setdefault(obj.path, process.scenario)
-        return next(((process, obj) for obj in everything_in(process) if obj.path == path), None)
+        return next(((process, obj) for obj in process.attempted if obj.path == path), None)
 
     def _whole_scenario(self) -> Scenario:
         scenario = self.target.scenario
@@ -143,7 +148,7 @@ class Census:
                 self._take(self.scenario(elf.path))
 
     def _take(self, scenario: Scenario) -> None:
-        for obj in everything_in(self.linker.load(scenario)):
+        for obj in self.linker.load(scenario).attempted:
             self.files.setdefault(obj.path, obj.elf)
             self._met_in.setdefault(obj.path, scenario)
 
@@ -162,7 +167,7 @@ class Census:
                 needers.setdefault(os.path.basename(name), []).append(elf)
         return needers
 
-    def _sifted(self, names: Collection[str], *, exported: bool) -> list[ElfFile]:
+    def _with_symbols(self, names: Collection[str], *, exported: bool) -> list[ElfFile]:
         found = []
         for elf in self.files.values():
             try:
@@ -171,7 +176,3 @@ class Census:
             except ElfError:
                 continue
         return found
-
-
-def everything_in(process: Process) -> Iterable[Loaded]:
-    return dict.fromkeys([*process.objects, *(obj for opened in process.opened for obj in opened.group)])

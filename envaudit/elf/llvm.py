@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from envaudit.elf import ElfError, ElfFile
+from . import ElfError, ElfFile
 
 _BANNER = re.compile(rb"LLVM version ([0-9]{1,3}\.[0-9]{1,3}\.[0-9]{1,3}[a-z]{0,8})")
 
