@@ -77,7 +77,7 @@ The state of a user, and that of root and of the package managers' hooks.
 .EX
 envaudit scan \-\-save
 envaudit diff
-envaudit scan ./app \-\-format markdown \-\-redact
+envaudit scan ./app \-\-format markdown
 envaudit check results/*.rpm \-\-require linkage
 .EE
 .SH SEE ALSO
@@ -113,7 +113,7 @@ def _name(parameter: Any) -> str:
 
 
 def _option(option: Any) -> str:
-    names = ", ".join(rf"\fB{_text(name)}\fR" for name in option.opts)
+    names = ", ".join(rf"\fB{_text(name)}\fR" for name in (*option.opts, *option.secondary_opts))
     value = "" if option.is_flag else rf" \fI{_text(_name(option))}\fR"
     default = getattr(option.default, "value", option.default)
     return f".TP\n{names}{value}\n{_text(option.help)}" + (f"\nThe default is {default}." if default else "")

@@ -13,7 +13,8 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from ..errors import AuditError
-from ..host.state import state_folder
+from ..host.state import make_folder, state_folder
+from ..report.credentials import mask
 from ..report.records import Recipe
 from .pool import NotRunError
 
@@ -37,7 +38,7 @@ class GpuTurns:
                 raise NotRunError(self._closed)
             try:
                 folder = state_folder(self._env) / "gpu"
-                folder.mkdir(parents=True, exist_ok=True)
+                make_folder(folder)
                 descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
                 stack.callback(os.close, descriptor)
                 # Some cluster file systems have no locks.
@@ -98,8 +99,8 @@ def _boot() -> str:
 
 
 def _write(note: Path, label: str, folder: int) -> None:
-    with note.open("x") as file:
-        json.dump({"label": label, "boot": _boot()}, file)
+    with open(os.open(note, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w") as file:
+        json.dump({"label": mask(label), "boot": _boot()}, file)
         file.flush()
         os.fsync(file.fileno())
     os.fsync(folder)

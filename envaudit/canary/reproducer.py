@@ -13,8 +13,9 @@ from typing import Any
 from ..errors import AuditError
 from ..files import write_atomically
 from ..report import phrases
+from ..report.credentials import without_credentials
 from ..report.records import Experiment, Finding, Recipe, Report
-from ..report.words import counted, printable
+from ..report.words import counted, listed, printable
 from .caches import caches_off
 from .drivers import DRIVERS
 from .spec import flags_for
@@ -39,6 +40,7 @@ def prepare_folder(folder: str) -> Path:
 def write_reproducers(report: Report, folder: Path, seconds: float) -> Iterator[str]:
     """Yields notes for the report."""
     written: list[str] = []
+    report = without_credentials(report)
     for finding in report.findings:
         if finding.verdict != "confirmed":
             continue
@@ -46,14 +48,25 @@ def write_reproducers(report: Report, folder: Path, seconds: float) -> Iterator[
             yield f"No reproducer can be written for {finding.key}: no single process shows the failure."
             continue
         stem = re.sub(r"[^\w.+-]+", "-", finding.key, flags=re.ASCII)[:_LONGEST_NAME]
-        name = f"{stem}-{len(written)}.py" if f"{stem}.py" in written else f"{stem}.py"
         try:
-            write_atomically(folder / name, text.encode(), 0o755)
+            written.append(_write_script(folder, stem, text.encode()))
         except OSError as error:
-            yield f"Cannot write {folder / name}: {error.strerror}."
-        else:
-            written.append(name)
-    yield f"Wrote {counted(len(written), 'reproducer')} to {folder}, one for each confirmed finding."
+            yield f"Cannot write {folder / stem}.py: {error.strerror}."
+    names = f": {listed(written)}" if written else ""
+    yield f"Wrote {counted(len(written), 'reproducer')} to {folder}{names}."
+
+
+def _write_script(folder: Path, stem: str, content: bytes) -> str:
+    """Gives the file's name. A file with other contents may have been edited, so it keeps its own."""
+    path, number = folder / f"{stem}.py", 1
+    while os.path.lexists(path):
+        if path.is_file() and os.access(path, os.R_OK) and path.read_bytes() == content:
+            return path.name
+        number += 1
+        path = folder / f"{stem}-{number}.py"
+    # It holds copies of manifests and variables that may be private.
+    write_atomically(path, content, 0o700)
+    return path.name
 
 
 def script_for(finding: Finding, report: Report, seconds: float) -> str | None:

@@ -3,15 +3,17 @@
 import atexit
 import gc
 import importlib
+import os
 import sys
 from typing import Annotated
 
 import typer
 
 from ..errors import AuditError
+from ..host.state import close_state
 from ..version import VERSION
 from .bundle import unbundled
-from .output import complain
+from .output import complain, complain_of_defect
 
 # Each is a module here, with a function `command` and, if it needs them, Click's `SETTINGS`.
 COMMANDS = ("scan", "why", "run", "triage", "fix", "undo", "diff", "check", "report", "explain", "hook")
@@ -55,6 +57,7 @@ def main() -> None:
     # A scan keeps nearly all that it builds, so collections, and the last of all, only cost time.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
+    close_state(os.environ)
     named = tuple(name for name in COMMANDS if sys.argv[1:2] == [name])
     try:
         build_app(named or COMMANDS)(prog_name="envaudit")
@@ -66,8 +69,5 @@ def main() -> None:
         sys.exit(_COULD_NOT_AUDIT)
     except Exception:
         # Python's own status for this is 1, which scripts would read as "a fault was found".
-        import traceback
-
-        traceback.print_exc()
-        complain("internal error; please report it with the lines above")
+        complain_of_defect()
         sys.exit(_COULD_NOT_AUDIT)

@@ -87,16 +87,23 @@ def _scan_options(
 
 
 def _showing(
+    context: typer.Context,
     format_name: Annotated[
         Format, typer.Option("--format", case_sensitive=False, help="The report's format.")
     ] = (Format.TEXT),
     output: OutputFile = None,
     verbose: Annotated[bool, typer.Option("--verbose", "-v", help="Show every detail.")] = False,
     redact: Annotated[
-        bool, typer.Option("--redact", help="Leave out user names, host names, home folders and serials.")
-    ] = False,
+        bool | None,
+        typer.Option(
+            "--redact/--no-redact",
+            help="Leave out user names, host names, home folders and serials. The default for Markdown.",
+            show_default=False,
+        ),
+    ] = None,
 ) -> Output:
-    return Output(format_name.value, output, verbose, redact=redact)
+    shown = Output.of(context, format_name.value, output, verbose)
+    return replace(shown, redact=format_name is Format.MARKDOWN if redact is None else redact)
 
 
 Showing = Annotated[Output, Bundle(_showing)]

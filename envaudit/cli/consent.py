@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import sys
-from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -28,10 +27,14 @@ def talk(output: Output, yes: bool) -> Talk:
     from ..remedy.fixing import Talk
 
     def agree(report: Report, question: str) -> bool:
+        if output.destination:
+            output.destination.refuse_if_read()
         if yes:
             return True
         # Standard output holds the final report alone.
-        replace(output, format="text", file=None, redact=False).show(report, sys.stderr)
+        Output(verbose=output.verbose, fail_on=output.fail_on, waivers=output.waivers).show(
+            report, sys.stderr
+        )
         print(f"\n{question} [y/N] ", end="", file=sys.stderr, flush=True)
         return sys.stdin.buffer.readline().strip().lower() in (b"y", b"yes")
 

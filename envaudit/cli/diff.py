@@ -8,8 +8,8 @@ import typer
 
 from ..audit.options import Options
 from ..errors import AuditError
+from ..host.state import hook_folder
 from .common import Reporting, ScanOptions
-from .hook import hook_folder
 from .progress import progress
 from .scan import Save, deliver_saved
 
@@ -43,7 +43,7 @@ def command(
         from ..history.hook.run import last_change
 
         _refuse_extras("--hooks", bool(names) or save or replace(options, root="/") != Options())
-        output.deliver(compare(*last_change(hook_folder(), options.root)))
+        output.deliver(compare(*last_change(hook_folder(os.environ), options.root)))
     if len(names) > 1 and any(map(_is_report, names)):
         from ..history.reading import read_report
 

@@ -3,19 +3,15 @@
 import contextlib
 import os
 import time
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from ..files import write_atomically
+from ..host.state import hook_folder
 from .output import complain
 
-FOLDER_VARIABLE, FOLDER = "ENVAUDIT_HOOK_HISTORY", "/var/lib/envaudit/hooks"
 _ERROR_LOG = "last-error.txt"
-
-
-def hook_folder() -> Path:
-    return Path(os.path.abspath(os.environ.get(FOLDER_VARIABLE) or FOLDER))
 
 
 def command(
@@ -33,7 +29,9 @@ def command(
 ) -> None:
     """What the package managers' hooks run: it prints only new faults, and always exits with 0."""
 
-    started, folder = time.monotonic(), hook_folder()
+    from ..report.credentials import mask
+
+    started, folder = time.monotonic(), hook_folder(os.environ)
     try:
         from ..history.hook.run import after_boot, after_transaction
         from ..report.words import printable
@@ -41,7 +39,9 @@ def command(
         root = os.path.abspath(root)
         os.chdir("/")
         for line in after_boot(folder, root) if boot else after_transaction(folder, root, started + seconds):
-            print(f"envaudit: {printable(line)}".encode("ascii", "backslashreplace").decode(), flush=True)
+            print(
+                f"envaudit: {printable(mask(line))}".encode("ascii", "backslashreplace").decode(), flush=True
+            )
         (folder / _ERROR_LOG).unlink(missing_ok=True)
     except Exception as error:
         import traceback
@@ -49,4 +49,5 @@ def command(
         # The hooks discard standard error, since a transaction is no place for envaudit's own troubles.
         complain(f"the hook failed: {error}")
         with contextlib.suppress(OSError):
-            (folder / _ERROR_LOG).write_text(traceback.format_exc(), errors="backslashreplace")
+            details = mask(traceback.format_exc())
+            write_atomically(folder / _ERROR_LOG, details.encode(errors="backslashreplace"), 0o600)

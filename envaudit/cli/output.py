@@ -4,10 +4,8 @@ from __future__ import annotations
 
 import os
 import shutil
-import stat
 import sys
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn, TextIO
 
 import typer
@@ -19,6 +17,7 @@ from ..report.words import listed, printable
 if TYPE_CHECKING:
     from ..audit.waivers import Entry
     from ..report.records import Report
+    from .destination import Destination
 
 # For a terminal whose encoding has no room for the marks.
 _ASCII = str.maketrans(
@@ -37,6 +36,17 @@ class Output:
     redact: bool = False
     source: str = ""
     """Text that is not in the report, and tells which of its words are names to redact."""
+    destination: Destination | None = None
+    """Where `file` is written, unless that is standard output."""
+
+    @classmethod
+    def of(cls, context: typer.Context, format_name: str, file: str | None, verbose: bool) -> Output:
+        """Refuses a file that the command of `context` must not write."""
+        if file is None or file == "-":
+            return cls(format_name, file, verbose)
+        from .destination import Destination
+
+        return cls(format_name, file, verbose, destination=Destination(file, context.params))
 
     def __post_init__(self) -> None:
         """Refuse a bad option before the work, not after it."""
@@ -44,11 +54,9 @@ class Output:
             from ..audit import registry
 
             registry.check_names(self.required, registry.installed())
-        if self.file not in (None, "-"):
-            _check_writable(Path(self.file or "."))
 
     def style(self, stream: TextIO | None = None) -> Style:
-        terminal = self.file in (None, "-") and is_terminal(stream or sys.stdout)
+        terminal = not self.destination and is_terminal(stream or sys.stdout)
         colour = terminal and not plain_wanted()
         width = shutil.get_terminal_size().columns if terminal else None
         return Style(colour, width, self.verbose, self.fail_on)
@@ -56,10 +64,10 @@ class Output:
     def write(self, text: str, stream: TextIO | None = None) -> None:
         """Write to the file, or else to `stream`, which defaults to standard output."""
         try:
-            if self.file in (None, "-"):
-                _write_stream(stream or sys.stdout, text, utf8=self.format != "text")
+            if self.destination:
+                self.destination.write(text.encode(errors="backslashreplace"))
             else:
-                _write_file(Path(self.file or "."), text.encode(errors="backslashreplace"))
+                _write_stream(stream or sys.stdout, text, utf8=self.format != "text")
         except OSError as error:
             raise AuditError(f"cannot write {self.file or 'the report'}: {error.strerror}") from error
 
@@ -72,9 +80,11 @@ class Output:
     def show(self, report: Report, stream: TextIO | None = None) -> None:
         report = self.waived(report)
         if self.redact:
+            from ..report.credentials import without_credentials
             from ..report.redact import redact
 
-            report = redact(report, self.source)
+            # Credentials go first, since one that holds a user's name would no longer be recognised.
+            report = redact(without_credentials(report), self.source)
         self.write(render(report, self.format, self.style(stream)), stream)
 
     def deliver(self, report: Report) -> NoReturn:
@@ -89,7 +99,19 @@ class Output:
 
 def complain(message: str) -> None:
     """A line on standard error, which is where all but the report goes."""
-    _write_stream(sys.stderr, f"envaudit: {printable(message)}\n", utf8=False)
+    from ..report.credentials import mask
+
+    _write_stream(sys.stderr, f"envaudit: {printable(mask(message))}\n", utf8=False)
+
+
+def complain_of_defect() -> None:
+    """Show the exception that is being handled, which is envaudit's own fault."""
+    import traceback
+
+    from ..report.credentials import mask
+
+    _write_stream(sys.stderr, mask(traceback.format_exc()), utf8=False)
+    complain("internal error; please report it with the lines above")
 
 
 def is_terminal(stream: TextIO | None) -> bool:
@@ -98,26 +120,6 @@ def is_terminal(stream: TextIO | None) -> bool:
 
 def plain_wanted() -> bool:
     return bool(os.environ.get("NO_COLOR")) or os.environ.get("TERM") == "dumb"
-
-
-def _check_writable(path: Path) -> None:
-    if os.path.isdir(path):
-        raise AuditError(f"cannot write {path}: it is a folder")
-    if not os.path.isdir(path.parent):
-        raise AuditError(f"cannot write {path}: there is no folder {path.parent}")
-    if not os.access(path if os.path.exists(path) else path.parent, os.W_OK):
-        raise AuditError(f"cannot write {path}: permission denied")
-
-
-def _write_file(path: Path, content: bytes) -> None:
-    from ..files import write_atomically
-
-    mode = os.lstat(path).st_mode if os.path.lexists(path) else None
-    if (mode is None or stat.S_ISREG(mode)) and os.access(path.parent, os.W_OK):
-        write_atomically(path, content, mode and stat.S_IMODE(mode))
-    else:
-        # A link, a pipe or /dev/null must stay what it is.
-        path.write_bytes(content)
 
 
 def _write_stream(stream: TextIO | None, text: str, *, utf8: bool) -> None:

@@ -20,9 +20,13 @@ def progress() -> Iterator[Callable[[str], None] | None]:
     from rich.console import Console
     from rich.text import Text
 
+    from ..report.credentials import mask
+
     numbers = itertools.count(1)
     console = Console(stderr=True)
     with console.status(Text("Reading libraries")) as status:
         # Rich hides the cursor, and a signal that kills or stops the process would leave it hidden.
         console.show_cursor(True)
-        yield lambda label: status.update(Text(f"Canary {next(numbers)}: {printable(label)}", no_wrap=True))
+        yield lambda label: status.update(
+            Text(f"Canary {next(numbers)}: {printable(mask(label))}", no_wrap=True)
+        )

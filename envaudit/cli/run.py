@@ -3,7 +3,6 @@
 import contextlib
 import signal
 import sys
-import traceback
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -11,7 +10,7 @@ import typer
 from ..audit.options import DEFAULT_TIMEOUT, Options
 from ..errors import AuditError
 from .common import NoGpu, Showing, Timeout
-from .output import Output, complain
+from .output import Output, complain, complain_of_defect
 from .progress import progress
 
 if TYPE_CHECKING:
@@ -55,8 +54,7 @@ def command(
             complain("the diagnosis was interrupted")
         except Exception:
             # Whatever happens here, scripts depend on the command's own status.
-            traceback.print_exc()
-            complain("internal error; please report it with the lines above")
+            complain_of_defect()
     raise typer.Exit(run.status)
 
 

@@ -17,6 +17,7 @@ class Format(str, Enum):
 
 
 def command(
+    context: typer.Context,
     name: Annotated[
         str,
         typer.Argument(metavar="NAME", help="A library such as libstdc++.so.6, or a symbol, mangled or not."),
@@ -44,12 +45,14 @@ def command(
     import json
 
     from ..report.codec import encode
+    from ..report.credentials import without_credentials
     from ..why import answer
 
     if target is not None and pid is not None:
         raise AuditError("--in cannot be combined with --pid")
-    out = Output(format_name.value, output, verbose)
+    out = Output.of(context, format_name.value, output, verbose)
     found = answer(name, Options(targets=() if target is None else (target,), pid=pid, root=root))
+    found = without_credentials(found)
     if format_name is Format.JSON:
         out.write(json.dumps(encode(found), indent=1) + "\n")
     else:

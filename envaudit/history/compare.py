@@ -11,6 +11,7 @@ from ..errors import AuditError
 from ..host.packages import Owners
 from ..host.root import Root
 from ..linker import Linker
+from ..report.credentials import without_credentials
 from ..report.records import Comparison, Finding, Report, Transaction
 from ..report.status import importance
 from . import inventory
@@ -27,6 +28,8 @@ def compare(old: Report, new: Report) -> Report:
     for report in (old, new):
         if report.comparison or report.fleet:
             raise AuditError(f"the output of `envaudit {report.command}` is no scan, and cannot be compared")
+    # A saved report's variables are masked, and a fresh one's must not differ by that alone.
+    old, new = (replace(report, host=without_credentials(report.host)) for report in (old, new))
     transactions, notes = _transactions(old, new)
     since = _since(old, new)
     blame = Blame(old, new, transactions, None if since is None else ChangedFiles(new, since))

@@ -1,4 +1,4 @@
-"""A bounded history of reports: a folder for each scope, and in it a numbered file for each report."""
+"""A private history of reports: a folder for each scope, and in it a numbered file for each report."""
 
 from __future__ import annotations
 
@@ -15,9 +15,9 @@ from pathlib import Path
 
 from ..errors import AuditError
 from ..files import write_atomically
-from ..host.state import state_folder
-from ..report.codec import encode
+from ..host.state import close_folder, make_folder, state_folder
 from ..report.records import Report, Scope
+from ..report.render import render
 from .reading import NewerReportError, ReportError, read_report
 
 REPORTS_KEPT, SCOPES_KEPT = 20, 50
@@ -29,29 +29,32 @@ _SCOPE_NAME = re.compile("[0-9a-f]{12}")
 @dataclass(frozen=True, slots=True)
 class Store:
     folder: Path
-    public: bool = False
-    """Every user may read it, whatever the umask. Otherwise only its owner may."""
+    bounded: bool = True
+    """The oldest reports make room for new ones, as they must where nobody asked for each to be saved."""
 
     @classmethod
     def of_user(cls, env: Mapping[str, str]) -> Store:
-        return cls(state_folder(env) / "reports")
+        """What `--save` keeps. Any of these reports may be someone's baseline, so none is ever removed."""
+        return cls(state_folder(env) / "reports", bounded=False)
 
     def save(self, report: Report) -> Path:
         series = self.series(report.scope)
         try:
-            self.make(series)
+            make_folder(series)
             with _locked(series):
                 earlier = _files(series)
                 number = _number(earlier[0]) + 1 if earlier else 1
                 path = series / f"{number:06}-{re.sub('[^0-9T]', '', report.created[:19])}Z.json"
-                content = json.dumps(encode(report), indent=1) + "\n"
-                write_atomically(path, content.encode(), 0o644 if self.public else 0o600)
-                for old in [*earlier[REPORTS_KEPT - 1 :], *series.glob(".envaudit-*.tmp")]:
+                write_atomically(path, render(report, "json").encode(), 0o600)
+                surplus = earlier[REPORTS_KEPT - 1 :] if self.bounded else []
+                for old in [*surplus, *series.glob(".envaudit-*.tmp")]:
                     old.unlink(missing_ok=True)
         except OSError as error:
             raise AuditError(f"cannot save the report in {series}: {error.strerror}") from error
-        for stale in self._all_series()[SCOPES_KEPT:]:
-            shutil.rmtree(stale, ignore_errors=True)
+        for age, folder in enumerate(self._all_series()):
+            close_folder(folder)
+            if self.bounded and age >= SCOPES_KEPT:
+                shutil.rmtree(folder, ignore_errors=True)
         return path
 
     def reports(self, scope: Scope, passed_over: list[str] | None = None) -> Iterator[tuple[Path, Report]]:
@@ -81,13 +84,6 @@ class Store:
         identity = json.dumps([scope.root, sorted(scope.targets), sorted(scope.probes), flags])
         return self.folder / hashlib.sha256(identity.encode()).hexdigest()[:12]
 
-    def make(self, folder: Path) -> None:
-        if not folder.is_dir():
-            self.make(folder.parent)
-            folder.mkdir(exist_ok=True)
-            if self.public:
-                folder.chmod(0o755)
-
     def _all_series(self) -> list[Path]:
         try:
             folders = [path for path in self.folder.iterdir() if _SCOPE_NAME.fullmatch(path.name)]
@@ -103,6 +99,8 @@ def _files(series: Path) -> list[Path]:
         )
     except (FileNotFoundError, NotADirectoryError):
         return []
+    except PermissionError:
+        raise AuditError(f"the reports in {series.parent} are private; read them with sudo") from None
     except OSError as error:
         raise AuditError(f"cannot read {series}: {error.strerror}") from error
 

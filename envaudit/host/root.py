@@ -7,11 +7,14 @@ import fnmatch
 import os
 import stat
 
+from ..files import note_read
 from ..inputs import read_at_most
 
 # Linux gives up with ELOOP after this many links in one lookup (MAXSYMLINKS).
 _MAX_LINKS = 40
 TEXT_LIMIT = 16 << 20
+# A read of no more than this only tells the kind of a file, and does not make it an input.
+_SIGNATURE_SIZE = 64
 
 
 class Root:
@@ -98,8 +101,11 @@ class Root:
         """The first `limit` bytes of a regular file. Raises `OSError` for anything else."""
         host_path = self.host_path(path)
         # Opening a FIFO blocks and opening a device can act on it, so look first.
-        if not stat.S_ISREG(os.stat(host_path).st_mode):
+        info = os.stat(host_path)
+        if not stat.S_ISREG(info.st_mode):
             raise OSError(errno.EINVAL, "not a regular file", path)
+        if limit > _SIGNATURE_SIZE:
+            note_read(info)
         with open(os.open(host_path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
             return read_at_most(file, limit)
 

@@ -12,6 +12,7 @@ import stat
 from collections.abc import Iterator
 
 from ..canary.trust import is_real_root
+from ..files import note_read
 
 _MAX_LINKS = 40
 _TEXT_LIMIT = 1 << 20
@@ -35,6 +36,12 @@ def open_folder(path: str) -> Iterator[int]:
 
 def read_text(path: str) -> str | None:
     """A script or manifest, decoded as file names are. None if there is none."""
+    content = read_bytes(path)
+    return None if content is None else os.fsdecode(content)
+
+
+def read_bytes(path: str) -> bytes | None:
+    """The contents of a small file. None if there is none."""
     try:
         descriptor = _open(path, os.O_NONBLOCK)
     except FileNotFoundError:
@@ -43,7 +50,8 @@ def read_text(path: str) -> str | None:
         info = os.fstat(descriptor)
         if not stat.S_ISREG(info.st_mode) or info.st_size > _TEXT_LIMIT:
             raise OSError(errno.EINVAL, "not a small text file", path)
-        return os.fsdecode(os.read(descriptor, _TEXT_LIMIT))
+        note_read(info)
+        return os.read(descriptor, _TEXT_LIMIT)
     finally:
         os.close(descriptor)
 

@@ -19,10 +19,10 @@ from pathlib import Path
 from ..canary.trust import is_real_root
 from ..errors import AuditError
 from ..files import sync_folder, write_atomically
-from ..host.state import state_folder
+from ..host.state import mode_for, state_folder
 from ..report.codec import ShapeError, decode, encode
 from . import steps
-from .folders import only_root_controls, open_folder, read_text
+from .folders import only_root_controls, open_folder, read_bytes
 from .steps import Step
 
 VERSION = 1
@@ -85,9 +85,10 @@ class Journal:
     def begin(self, created: str, findings: Sequence[str], planned: Sequence[Step]) -> Entry:
         """Record the steps, and make them. If one fails, those before it are taken back."""
         number = max((number for number, _ in self._names()), default=0) + 1
-        entry = Entry(number, True, Record(VERSION, created, tuple(findings), tuple(planned)))
+        recorded = tuple(step.for_journal() for step in planned)
+        entry = Entry(number, True, Record(VERSION, created, tuple(findings), recorded))
         with _explained(f"nothing was changed, since the journal in {self.folder} cannot be written"):
-            write_atomically(self._path(entry), json.dumps(encode(entry.record), indent=1).encode(), 0o644)
+            write_atomically(self._path(entry), json.dumps(encode(entry.record), indent=1).encode(), 0o600)
         for done, step in enumerate(planned):
             try:
                 steps.carry_out(step)
@@ -140,8 +141,8 @@ class Journal:
         path = self.folder / _file_name(number, pending)
         with _explained(f"cannot read {path}"):
             _check_trust(path)
-            text = read_text(str(path)) or ""
-        return Entry(number, pending, _parse(text, path))
+            content = read_bytes(str(path)) or b""
+        return Entry(number, pending, _parse(content, path))
 
     def _make_folder(self) -> None:
         for folder in (*reversed(self.folder.parents), self.folder):
@@ -150,7 +151,7 @@ class Journal:
                 if not folder.parent.stat().st_mode & stat.S_ISVTX:
                     _check_trust(folder.parent)
                 with open_folder(str(folder.parent)) as parent, contextlib.suppress(FileExistsError):
-                    os.mkdir(folder.name, 0o755, dir_fd=parent)
+                    os.mkdir(folder.name, mode_for(folder), dir_fd=parent)
                 sync_folder(folder.parent)
         _check_trust(self.folder)
 
@@ -167,9 +168,9 @@ def _file_name(number: int, pending: bool) -> str:
     return f"{number:06}{'.pending' if pending else ''}.json"
 
 
-def _parse(text: str, path: Path) -> Record:
+def _parse(content: bytes, path: Path) -> Record:
     try:
-        value = json.loads(text.removeprefix("\ufeff"))
+        value = json.loads(content)
         version = value.get("journal_version") if isinstance(value, dict) else None
         if isinstance(version, int) and version > VERSION:
             raise AuditError(f"{path} is of journal version {version}, which needs a newer envaudit")

@@ -13,8 +13,10 @@ import hashlib
 import os
 import stat
 from collections.abc import Container, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 
+from ..files import copy_access
 from ..inputs import read_at_most
 from ..report.records.fix import Action
 from . import diversions
@@ -37,6 +39,8 @@ class Step:
     """Of a new file. One that replaces another gets that one's mode and owner."""
     root: str = "/"
     """The root whose dpkg makes a diversion. `path` is inside it."""
+    written: str = ""
+    """In the journal, the fingerprint of the new text, which stands in for `content`."""
 
     @property
     def name(self) -> str:
@@ -50,8 +54,14 @@ class Step:
     def after(self) -> str:
         """The fingerprint of what it leaves at `path`."""
         if self.action in ("create", "replace"):
-            return _digest(os.fsencode(self.content))
+            return self.written or _digest(os.fsencode(self.content))
         return f"link:{self.content}" if self.action == "link" else ""
+
+    def for_journal(self) -> Step:
+        """The step without its text, which may hold the user's credentials and which no undo needs."""
+        if self.action in ("create", "replace"):
+            return replace(self, content="", written=self.after)
+        return self
 
 
 def fingerprint(name: str, folder: int | None = None) -> str:
@@ -143,15 +153,16 @@ def _working_in(step: Step) -> Iterator[int]:
 
 def _write(step: Step, folder: int) -> None:
     draft = _draft(step)
-    old = os.stat(step.name, dir_fd=folder, follow_symlinks=False) if step.aside else None
-    like = old if old and stat.S_ISREG(old.st_mode) else None
     _remove(draft, folder)
     try:
         with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder), "wb") as file:
             file.write(os.fsencode(step.content))
             file.flush()
-            _hand_over(file.fileno(), like or os.fstat(folder))
-            os.fchmod(file.fileno(), like.st_mode & 0o777 if like else step.mode)
+            if step.aside and os.path.isfile(step.path):
+                copy_access(Path(step.path), file.fileno())
+            else:
+                _hand_over(file.fileno(), os.fstat(folder))
+                os.fchmod(file.fileno(), step.mode)
             os.fsync(file.fileno())
         if step.aside:
             _keep(step, folder)

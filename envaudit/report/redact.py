@@ -3,18 +3,14 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
 import os
 import pwd
 import re
-import typing
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
 
 from .records import Host, Report
+from .texts import parts, rewritten
 
-# Fields with envaudit's own vocabulary, which must survive a user named "cuda" or a host named "fedora".
-_OWN_WORDS = frozenset({"id", "probe", "probes", "manager", "distribution", "architecture", "created"})
 # These identify nobody, and are ordinary words in a report.
 _ANONYMOUS = frozenset({"", "root", "nobody", "user", "localhost", "localhost.localdomain", "USER", "HOST"})
 # The rule in a finding's key. A host with a port is no key, and neither is a file with a line number.
@@ -39,15 +35,15 @@ def redact(report: Report, source: str = "") -> Report:
     The names are those of this machine, of the hosts in the report, and those that its paths
     and quoted logs give away. `source` holds further lines of such a log, which are not in the report.
     """
-    parts = list(_parts(report))
-    hosts = [part for part in parts if isinstance(part, Host)]
+    contents = [part for _, part in parts(report)]
+    hosts = [part for part in contents if isinstance(part, Host)]
     if report.fleet:
         grouped = [name for group in report.fleet.groups for name in group.hosts]
         hosts += [Host(name) for name in (*grouped, *(failed.host for failed in report.fleet.failed))]
     scrub = _Scrubber(
-        [*hosts, *_this_machine()], [source, *(part for part in parts if isinstance(part, str))]
+        [*hosts, *_this_machine()], [source, *(part for part in contents if isinstance(part, str))]
     )
-    redacted: Report = _rewritten(report, scrub)
+    redacted = rewritten(report, lambda _, text: scrub(text))
     host = redacted.host
     name, user = host.name and scrub.host(report.host.name), host.user and scrub.user(report.host.user)
     return dataclasses.replace(redacted, host=dataclasses.replace(host, name=name, user=user))
@@ -135,35 +131,3 @@ def _this_machine() -> Iterator[Host]:
         # A report holds real paths, and on a cluster a home is often a link.
         for path in (home, home and os.path.realpath(home)):
             yield Host(name=os.uname().nodename, user=user, home=path)
-
-
-@functools.cache
-def _free_fields(record: Any) -> list[str]:
-    """The fields of a kind of record that may hold text from the machine."""
-    hints = typing.get_type_hints(record)
-    names = (field.name for field in dataclasses.fields(record) if field.name not in _OWN_WORDS)
-    return [name for name in names if typing.get_origin(hints[name]) is not typing.Literal]
-
-
-def _parts(value: Any) -> Iterator[object]:
-    yield value
-    if isinstance(value, Mapping):
-        value = [*value.keys(), *value.values()]
-    elif dataclasses.is_dataclass(value):
-        value = [getattr(value, name) for name in _free_fields(value.__class__)]
-    for item in value if isinstance(value, tuple | list) else ():
-        yield from _parts(item)
-
-
-def _rewritten(value: Any, change: Callable[[str], str]) -> Any:
-    if isinstance(value, str):
-        return change(value)
-    if isinstance(value, tuple | list):
-        return type(value)(_rewritten(item, change) for item in value)
-    if isinstance(value, Mapping):
-        return {change(name): _rewritten(item, change) for name, item in value.items()}
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return dataclasses.replace(
-            value, **{n: _rewritten(getattr(value, n), change) for n in _free_fields(value.__class__)}
-        )
-    return value

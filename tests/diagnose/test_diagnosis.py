@@ -39,7 +39,10 @@ def test_the_report_goes_to_standard_error(null):
 
 
 def test_a_report_that_is_passed_on_shows_the_crash(null):
-    assert f"envaudit run -- '{null}'" in envaudit("run", "--format", "markdown", "--", null).stderr
+    assert (
+        f"envaudit run -- '{null}'"
+        in envaudit("run", "--format", "markdown", "--no-redact", "--", null).stderr
+    )
     for command, failures in ((null, 1), ("true", 0)):
         assert (
             f'failures="{failures}"'

@@ -22,7 +22,7 @@ def command_line():
     for name, command in typer.main.get_command(build_app()).commands.items():
         yield f"envaudit {name}"
         for option in (p for p in command.params if p.param_type_name == "option"):
-            yield from (f"envaudit {name} {flag}" for flag in option.opts)
+            yield from (f"envaudit {name} {flag}" for flag in (*option.opts, *option.secondary_opts))
             yield from (f"choice {option.opts[0]} {word}" for word in getattr(option.type, "choices", ()))
     yield from (f"probe {probe.name}" for probe in registry.working())
     yield from (f"rule {rule}" for rule in all_pages())

@@ -52,15 +52,22 @@ def test_a_failed_write_leaves_the_history_as_it_was(tmp_path, sample, monkeypat
     assert {path.name for path in first.parent.iterdir()} == {first.name, ".lock"}
 
 
-@pytest.mark.parametrize(("public", "mode"), [(True, 0o644), (False, 0o600)])
-def test_who_may_read(tmp_path, sample, public, mode):
-    before = os.umask(0o077)
+def test_no_report_that_the_user_saved_is_removed(sample):
+    store = Store.of_user(os.environ)
+    saved = [store.save(sample) for _ in range(REPORTS_KEPT + 1)]
+    for number in range(SCOPES_KEPT + 1):
+        store.save(replace(sample, scope=replace(sample.scope, targets=(f"pid {number}",))))
+    assert all(path.exists() for path in saved)
+
+
+def test_only_its_owner_may_read(tmp_path, sample):
+    before = os.umask(0)
     try:
-        path = Store(tmp_path / "a/b", public).save(sample)
+        path = Store(tmp_path / "a/b").save(sample)
     finally:
         os.umask(before)
-    assert stat.S_IMODE(path.stat().st_mode) == mode
-    assert all(bool(folder.stat().st_mode & 0o005) == public for folder in list(path.parents)[:3])
+    assert stat.S_IMODE(path.stat().st_mode) == 0o600
+    assert not any(folder.stat().st_mode & 0o077 for folder in list(path.parents)[:3])
 
 
 @pytest.fixture

@@ -63,3 +63,9 @@ def test_a_home_that_is_a_link_is_redacted_by_its_real_path_too(tmp_path):
 def test_a_prompt_tells_the_names_though_it_is_not_quoted():
     log = "jdoe@node17:~$ ./app\nnode17: /scratch/jdoe/libstdc++.so.6: version `GLIBCXX_3.4.30' not found\n"
     assert "HOST: /scratch/USER/libstdc++.so.6" in envaudit("triage", "--redact", "-", input=log).stdout
+
+
+def test_markdown_is_redacted_unless_that_is_turned_off():
+    log = "/home/jdoe/libstdc++.so.6: version `GLIBCXX_3.4.30' not found\n"
+    assert "jdoe" not in envaudit("triage", "--format", "markdown", "-", input=log).stdout
+    assert "jdoe" in envaudit("triage", "--format", "markdown", "--no-redact", "-", input=log).stdout

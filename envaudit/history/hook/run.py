@@ -20,6 +20,7 @@ from ...audit.options import Options
 from ...audit.scanner import open_audit, scan
 from ...audit.waivers import read_waivers, waive
 from ...errors import AuditError
+from ...host.state import make_folder
 from ...report.history import package_change
 from ...report.records import Report, Scope
 from ...report.status import obstacles
@@ -33,7 +34,7 @@ from .incremental import EVERYTHING, update_report
 BOOT_MARK = "scan-after-boot"
 """The systemd unit starts only if this file is in the hooks' folder."""
 WAIVERS = "/etc/envaudit.toml"
-# The history is public, and must not vary with whose shell started the package manager.
+# The history must not vary with whose shell started the package manager.
 _ENVIRONMENT = {"PATH": "/usr/local/bin:/usr/bin:/bin"}
 _MOST_LINES = 5
 
@@ -56,7 +57,7 @@ def after_boot(folder: Path, root: str) -> list[str]:
     if root == "/":
         report = scan(Options(), env=_ENVIRONMENT)
         old, saved = next(store.reports(report.scope), None), store.save(report)
-        lines += _lines(old[1], report, f"envaudit diff {old[0]} {saved}") if old else []
+        lines += _lines(old[1], report, f"sudo envaudit diff {old[0]} {saved}") if old else []
     return lines
 
 
@@ -91,7 +92,7 @@ def _static(store: Store, root: str, deadline: float) -> list[str]:
     store.save(replace(report, seconds=round(time.monotonic() - started, 3)))
     index.save(fresh, index_file)
     elsewhere = "" if root == "/" else f" --root {shlex.quote(scope.root)}"
-    return _lines(previous, report, f"envaudit diff --hooks{elsewhere}") if previous else []
+    return _lines(previous, report, f"sudo envaudit diff --hooks{elsewhere}") if previous else []
 
 
 def _lines(old: Report, new: Report, details: str) -> list[str]:
@@ -136,9 +137,8 @@ def _scope(root: str) -> Scope:
 
 
 def _store(folder: Path) -> Store:
-    store = Store(folder, public=True)
-    store.make(folder)
-    return store
+    make_folder(folder)
+    return Store(folder)
 
 
 @contextlib.contextmanager

@@ -23,5 +23,8 @@ class Style:
 
 
 def render(report: Report, format_name: str = "text", style: Style | None = None) -> str:
+    """The report in one of the `FORMATS`, with no credential in it."""
+    from ..credentials import without_credentials
+
     renderer = importlib.import_module(f"{__name__}.{format_name}")
-    return str(renderer.render(report, style or Style()))
+    return str(renderer.render(without_credentials(report), style or Style()))
