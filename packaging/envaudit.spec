@@ -91,7 +91,7 @@ mv envaudit envaudit.source
 %config(noreplace) %{_sysconfdir}/dnf/libdnf5-plugins/actions.d/envaudit.actions
 %config(noreplace) %{_sysconfdir}/dnf/plugins/post-transaction-actions.d/envaudit.action
 %{_unitdir}/envaudit-boot.service
-%dir %{_sharedstatedir}/envaudit/hooks
+%dir %attr(0700,root,root) %{_sharedstatedir}/envaudit/hooks
 
 %changelog
 %autochangelog

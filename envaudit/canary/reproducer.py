@@ -15,6 +15,7 @@ from ..files import write_atomically
 from ..report import phrases
 from ..report.credentials import without_credentials
 from ..report.records import Experiment, Finding, Recipe, Report
+from ..report.redact import HOME, redact, without_home
 from ..report.words import counted, listed, printable
 from .caches import caches_off
 from .drivers import DRIVERS
@@ -24,6 +25,10 @@ from .supervisor import workdir
 _OWN_IMPORT = re.compile(r"""from \.(\w+) import|from \. import \(?([\w, ]+)|import_module\(["']\.(\w+)""")
 _FILE_NAME = re.compile(r"""["']([\w-]+\.\w+)["']""")
 _LONGEST_NAME = 100
+_AT_HOME = f"""
+HOME = json.dumps(os.path.expanduser("~"))[1:-1]
+CASES = json.loads(json.dumps(CASES).replace("{HOME}", HOME))
+"""
 
 
 def prepare_folder(folder: str) -> Path:
@@ -37,14 +42,16 @@ def prepare_folder(folder: str) -> Path:
     return Path(folder)
 
 
-def write_reproducers(report: Report, folder: Path, seconds: float) -> Iterator[str]:
-    """Yields notes for the report."""
+def write_reproducers(
+    report: Report, folder: Path, seconds: float, *, redacted: bool = False
+) -> Iterator[str]:
+    """Yields notes for the report. A `redacted` script takes the home folder of whoever runs it."""
     written: list[str] = []
     report = without_credentials(report)
     for finding in report.findings:
         if finding.verdict != "confirmed":
             continue
-        if not (text := script_for(finding, report, seconds)):
+        if not (text := script_for(finding, report, seconds, redacted=redacted)):
             yield f"No reproducer can be written for {finding.key}: no single process shows the failure."
             continue
         stem = re.sub(r"[^\w.+-]+", "-", finding.key, flags=re.ASCII)[:_LONGEST_NAME]
@@ -69,7 +76,7 @@ def _write_script(folder: Path, stem: str, content: bytes) -> str:
     return path.name
 
 
-def script_for(finding: Finding, report: Report, seconds: float) -> str | None:
+def script_for(finding: Finding, report: Report, seconds: float, *, redacted: bool = False) -> str | None:
     runnable = [experiment for experiment in finding.experiments if experiment.recipe]
     if not (trial := next((e for e in runnable if e.role == "trial" and e.failures), None)):
         return None
@@ -81,14 +88,20 @@ def script_for(finding: Finding, report: Report, seconds: float) -> str | None:
     _gather(Path(workdir.__file__), files)
     cases = {name: _case(e.recipe, report, seconds, files) for name, e in experiments.items() if e.recipe}
     sources = "".join(f"FILES[{name!a}] = {_literal(text)}\n\n" for name, text in files.items())
+    header = tuple(_header(finding, report, experiments))
+    at_home = ""
+    if redacted:
+        header = redact(Report(notes=header, host=report.host)).notes
+        cases = without_home(cases, report.host)
+        at_home = _AT_HOME
     return "\n".join(
         [
             "#!/usr/bin/env python3\n#",
-            *(f"# {printable(line)}".rstrip() for line in _header(finding, report, experiments)),
+            *(f"# {printable(line)}".rstrip() for line in header),
             f"\nCASES = {pprint.pformat(cases, width=110, sort_dicts=False)}\n",
             f"# What runs in the fresh process.\nFILES = {{}}\n\n{sources}",
             (DRIVERS / "reproducer.py").read_text(encoding="utf-8"),
-            "\nreproduce(CASES, FILES)\n",
+            f"{at_home}\nreproduce(CASES, FILES)\n",
         ]
     )
 

@@ -36,7 +36,8 @@ def command(
     if report.scope.root == "/":
         report = replace(report, notes=(*report.notes, *reminders(os.environ)))
     if folder:
-        report = replace(report, notes=(*report.notes, *write_reproducers(report, folder, options.timeout)))
+        written = write_reproducers(report, folder, options.timeout, redacted=output.redact)
+        report = replace(report, notes=(*report.notes, *written))
     deliver_saved(output, report, report if save else None)
 
 

@@ -182,7 +182,7 @@ def _parse(content: bytes, path: Path) -> Record:
             if odd or not os.path.isabs(step.path) or "/" in step.aside or needs_aside != bool(step.aside):
                 raise ShapeError("has a step with a bad name")
     except (ValueError, RecursionError) as error:
-        raise AuditError(f"{path} is damaged: {error}. Delete it to get at the fixes before it") from None
+        raise AuditError(f"{path} is damaged: {error}. Move it away to get at the fixes before it") from None
     return record
 
 

@@ -9,8 +9,9 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 
 from .records import Host, Report
-from .texts import parts, rewritten
+from .texts import T, parts, rewritten
 
+HOME = "/home/USER"
 # These identify nobody, and are ordinary words in a report.
 _ANONYMOUS = frozenset({"", "root", "nobody", "user", "localhost", "localhost.localdomain", "USER", "HOST"})
 # The rule in a finding's key. A host with a port is no key, and neither is a file with a line number.
@@ -47,6 +48,13 @@ def redact(report: Report, source: str = "") -> Report:
     host = redacted.host
     name, user = host.name and scrub.host(report.host.name), host.user and scrub.user(report.host.user)
     return dataclasses.replace(redacted, host=dataclasses.replace(host, name=name, user=user))
+
+
+def without_home(record: T, host: Host) -> T:
+    """The record with `HOME` for the user's home folder and no other change, so that it can be reversed."""
+    homes = {account.home.rstrip("/") for account in (host, *_this_machine())} - {""}
+    pattern = re.compile(_any_of(homes, _folder))
+    return rewritten(record, lambda _, text: pattern.sub(HOME, text))
 
 
 class _Scrubber:
