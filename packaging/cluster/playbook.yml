@@ -40,7 +40,9 @@
     - name: Keep the report, or the reason why there is none
       ansible.builtin.copy:
         dest: "{{ folder }}/{{ inventory_hostname }}.json"
-        mode: "0644"
+        mode: "0600"
+        # An earlier run's report may be the baseline of a diff.
+        backup: true
         # The final line break keeps Ansible from reading the text as JSON and writing it anew.
         content: "{{ scan.stdout | default('') or 'scan failed: ' ~ reason }}\n"
       vars:
