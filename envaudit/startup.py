@@ -31,6 +31,7 @@ _WANTED_LIBRARY = r"([^\s:/]+): (?:cannot open shared object file|version \S+ no
 
 def isolate() -> None:
     """Restart this process without the user's loader variables, if there are any. Call it before any work."""
+    _put_pythonpath_last()
     if _was_restarted(os.environ):
         restored = _restored(dict(os.environ))
         os.environ.clear()
@@ -40,7 +41,6 @@ def isolate() -> None:
             _SAVED + n if n in _LOADER_VARIABLES else n: value for n, value in _initial_environment().items()
         }
         os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], env | _own_loader_variables())
-    _put_pythonpath_last()
 
 
 def user_environment() -> dict[str, str]:

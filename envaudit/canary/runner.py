@@ -175,7 +175,7 @@ class Runner:
             user=(user.uid, user.gid, user.groups) if user else None,
             reply_descriptor=descriptor,
             guard=None,
-            diary=False,
+            log_syscalls=False,
             seconds=self._timeout * canary.patience,
             scratch=[],
         )

@@ -86,7 +86,7 @@ class Reruns:
             user=None,
             reply_descriptor=None,
             guard=None,
-            diary=True,
+            log_syscalls=True,
             seconds=self.seconds,
             scratch=[os.fsencode(workspace.path)],
         )

@@ -12,7 +12,7 @@ import threading
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TypedDict
 
-from ..canary.supervisor import calls, diary, system
+from ..canary.supervisor import calls, syscall_log, system
 from ..canary.supervisor.launch import Launch
 from ..canary.supervisor.messages import Death, pack
 from ..canary.supervisor.tracer import Tracer
@@ -57,7 +57,7 @@ def attend(
             os.dup2(stdin, 0)
         system.prctl(system.SET_PDEATHSIG, signal.SIGKILL)
         if traced:
-            calls.stop_at(diary.CALLS)
+            calls.stop_at(syscall_log.CALLS)
         signal.signal(signal.SIGCHLD, children_before)
         if signal.getsignal(signal.SIGINT) != signal.SIG_IGN:
             signal.signal(signal.SIGINT, signal.SIG_DFL)

@@ -32,7 +32,7 @@ def is_bitcode(data: bytes) -> bool:
 
 
 def producer(data: bytes) -> str | None:
-    """Such as "LLVM15.0.6", from the start of a file. None if it is no bitcode, or does not say."""
+    """The producer named at the start of a bitcode file, such as "LLVM15.0.6", or else None."""
     if data.startswith(_WRAPPER_MAGIC) and len(data) >= 12:
         data = data[struct.unpack_from("<I", data, 8)[0] :]
     if not data.startswith(_MAGIC):

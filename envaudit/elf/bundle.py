@@ -40,12 +40,12 @@ class Bundle:
 
     @property
     def targets(self) -> tuple[str, ...]:
-        """Such as "gfx90a:xnack-", "gfx11-generic" or "amdgcnspirv"."""
+        """The GPU targets that it has code for, such as "gfx90a:xnack-", "gfx11-generic" or "amdgcnspirv"."""
         return tuple(filter(None, map(_target, self.ids)))
 
 
 def bundles(elf: ElfFile) -> tuple[Bundle, ...]:
-    """Those of a file, in order; none if it has no HIP code. A damaged one raises `ElfError`."""
+    """The file's offload bundles, in order; none if it has no HIP code. A damaged one raises `ElfError`."""
     section = elf.section(SECTION)
     if section is None:
         return ()
@@ -54,7 +54,7 @@ def bundles(elf: ElfFile) -> tuple[Bundle, ...]:
 
 
 def _target(entry_id: str) -> str | None:
-    """What follows the triple, whose empty last part older compilers left out."""
+    """The GPU target in a bundle id. It follows the triple, whose empty last part older compilers omit."""
     kind, _, rest = entry_id.partition("-")
     return None if kind == "host" else rest.partition("-amdhsa-")[2].lstrip("-").removeprefix("unknown-")
 
@@ -160,7 +160,7 @@ def _zstd_stream(packed: _Slice) -> Callable[[int], bytes]:
 
 
 def _zlib_end(reader: Reader, start: int, end: int) -> int:
-    """A deflate stream shows its end only to one who unpacks it."""
+    """The offset at which a deflate stream ends, found by unpacking it."""
     packed = _Slice(reader, start, end)
     inflater = _Inflater(packed)
     while inflater.read(_CHUNK):

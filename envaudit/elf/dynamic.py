@@ -78,7 +78,7 @@ def decode_names(path: str, strings: bytes, offsets: Sequence[int]) -> list[str]
 
 
 def read_dynamic(reader: Reader, header: Header) -> Dynamic | None:
-    """None for a static program, an object file, or a file of separated debug information."""
+    """The dynamic section, or None for a static program, an object file or separated debug information."""
     segment = header.segment(PT_DYNAMIC)
     if segment is None or not segment.file_size:
         return None

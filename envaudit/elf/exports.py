@@ -53,7 +53,7 @@ class Exports(Mapping[str, tuple[Symbol, ...]]):
         return self._supplied.get(version, frozenset())
 
     def lacking(self, names: Iterable[str], version: str | None) -> set[str]:
-        """Those of the names for which `find` would give nothing. Most have been asked for before."""
+        """Those of the names that this file does not define. Answers are cached."""
         supplied = self._supplied.setdefault(version, set())
         if left := set(names) - supplied:
             table = self._hash
@@ -94,7 +94,7 @@ class Exports(Mapping[str, tuple[Symbol, ...]]):
         return found
 
     def _match(self, indices: Sequence[int], version: str | None, first_versioned: int) -> int | None:
-        """`check_match`."""
+        """The definition that suits the reference, by the rules of glibc's `check_match`."""
         defaults = []
         for index in indices:
             mark = self._table.marks[index]

@@ -43,7 +43,7 @@ class Code:
     """The version of PTX in which it is written."""
 
     def __str__(self) -> str:
-        """As nvcc's `-gencode code=` has it."""
+        """The name that nvcc's `-gencode code=` gives this build."""
         prefix = {"cubin": "sm", "ptx": "compute", "other": "lto"}[self.kind]
         return f"{prefix}_{self.sm}{self.suffix}"
 
@@ -65,7 +65,7 @@ class Fatbin:
 
 
 def read_fatbins(elf: ElfFile) -> Iterator[Fatbin]:
-    """Those that hold any code, each read when it is asked for. Raises `ElfError` on reaching damage."""
+    """The file's fat binaries that hold code, read one by one. Raises `ElfError` on reaching damage."""
     if section := elf.section(SECTION):
         with elf.source.open() as reader:
             found = _fatbins(reader, section.offset, section.offset + section.size)

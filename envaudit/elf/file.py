@@ -190,7 +190,7 @@ class ElfFile:
         return {reference.symbol.name: reference for reference in self.references}
 
     def mentioned(self, words: Iterable[str]) -> frozenset[str]:
-        """Those that end the name of some symbol. It is a quick sieve, which parses no table."""
+        """Those of the names that end a string in the string table: a quick filter that parses no symbols."""
         with self.source.open() as reader:
             names = reader.read(self._dynamic.strings_at, self._dynamic.strings_size, "the string table")
         return frozenset(word for word in words if f"{word}\0".encode() in names)

@@ -68,7 +68,7 @@ class GnuHash:
 
 
 def count_without_gnu_hash(reader: Reader, header: Header, dynamic: Dynamic) -> int:
-    """No tag gives the number of symbols. It follows from a hash table, or else from the relocations."""
+    """The number of dynamic symbols, from a hash table or else the relocations, since no tag states it."""
     if DT_HASH in dynamic.tags:
         code, size = ("Q", 16) if header.machine == "s390x" else ("I", 8)
         return header.numbers(code, header.read_address(reader, dynamic.tags[DT_HASH], size, _WHAT))[1]

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 def refusals(process: Process, searcher: Searcher, batch: Batch, *, complete: bool) -> list[Failure]:
-    """Symbols are judged only in a `complete` batch: a missing library takes its symbols with it."""
+    """Why the loader would refuse a batch. Symbols count only in a `complete` one, which lacks no file."""
     failures: list[Failure] = []
     no_stack = _refuses_executable_stack(process, searcher, batch)
     level = searcher.cpu.level if "isa-level" in searcher.loader.features else None
@@ -44,7 +44,7 @@ def refusals(process: Process, searcher: Searcher, batch: Batch, *, complete: bo
 
 
 def foreign_libc(process: Process, loader: Loader) -> list[Failure]:
-    """The loader and libc share private structures, which change with each release. Neither checks."""
+    """Detect a libc of another release than the loader. They share private structures, and neither checks."""
     libc = process.names.get("libc.so.6")
     if not libc or not loader.states_version or dirname(libc.path) == dirname(loader.elf.path):
         return []
@@ -59,7 +59,7 @@ def foreign_libc(process: Process, loader: Loader) -> list[Failure]:
 
 
 def _refuses_executable_stack(process: Process, searcher: Searcher, batch: Batch) -> bool:
-    """Since 2.41 the stack's permissions are settled at start-up (glibc's NEWS)."""
+    """Whether the loader refuses to make the stack executable, as after start-up since glibc 2.41."""
     if "fixed-stack" not in searcher.loader.features:
         return False
     mode = process.tunables.get("glibc.rtld.execstack", "1")

@@ -9,7 +9,7 @@ from ..host.root import Root
 
 
 class Files:
-    """Threads may race to read a file, but all of them get the same object."""
+    """A cache of a root's parsed ELF files. All threads get the same object for a file."""
 
     def __init__(self, root: Root) -> None:
         self.root = root

@@ -52,7 +52,7 @@ def is_glibc(elf: ElfFile) -> bool:
 
 
 def is_loader(elf: ElfFile) -> bool:
-    """Of glibc's files, only the loader needs no other."""
+    """Whether the file is glibc's loader, which alone among glibc's files needs no other."""
     return is_glibc(elf) and not elf.needed
 
 

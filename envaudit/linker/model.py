@@ -54,11 +54,11 @@ class Linker:
         return found if isinstance(found, ElfFile) else None
 
     def load(self, scenario: Scenario, machine: str | None = None) -> Process:
-        """`machine` picks the architecture of the ordinary program, for a scenario with no executable."""
+        """The process that the scenario would give. `machine` is the architecture if it has no executable."""
         return self._loaded(scenario, machine)
 
     def supposing(self, scenario: Scenario, machine: str | None, name: str, path: str) -> Process:
-        """As `load`, had the search for `name` come to the file at `path`."""
+        """The process that `load` would give if the search for `name` found the file at `path`."""
         return self._load(scenario, machine, (name, path))
 
     def locate(self, name: str, scenario: Scenario, by: str | None = None) -> str | None:
@@ -161,7 +161,7 @@ class Linker:
         return process
 
     def _loader_for(self, process: Process, program: ElfFile | None, machine: str | None) -> Loader | None:
-        """Where there is none, the process is left saying why."""
+        """The process's loader. If there is none, the reason is recorded in the process."""
         if program and is_loader(program):
             process.unmodelled = "it is a loader that was started by hand, in place of its program's own"
             return None

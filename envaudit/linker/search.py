@@ -189,7 +189,7 @@ class Searcher:
 
 
 def _key(name: str, requester: Loaded | None) -> object:
-    """Most files have no say in where their libraries are sought, and so share their searches."""
+    """The cache key of a search. Requesters with no RPATH, RUNPATH or NODEFLIB share one."""
     if requester and (requester.rpaths or requester.elf.has_runpath or "nodeflib" in requester.elf.flags):
         return name, requester.opened_as, () if requester.elf.has_runpath else requester.rpaths
     return name

@@ -54,7 +54,7 @@ def _reserve(loader: Loader, tunables: Mapping[str, str]) -> tuple[int, int]:
 
 
 def _requests(batches: Sequence[Batch]) -> Iterator[tuple[Loaded, Segment, bool]]:
-    """The space goes to the object that defines the variable, which need not be the one that asks."""
+    """The static TLS that a batch asks for, counted for the objects that define the variables."""
     for batch in batches:
         for obj in relocation_order(batch):
             if not obj.elf.tls and "static-tls" not in obj.elf.flags:

@@ -68,7 +68,7 @@ def match_log(raw: bytes) -> list[Match]:
 
 
 def known_causes(output: str, crash: Crash | None = None) -> list[Match]:
-    """The same for a command that has just failed: the end of its output, and its crash if it had one."""
+    """The known causes that the end of a failed command's output, and its crash if any, point to."""
     lines = [output, *_as_backtrace(crash)] if crash else [output]
     return match_log("\n".join(lines).encode(errors="replace"))
 

@@ -96,11 +96,11 @@ class Passage:
         return self._spans[phrase]
 
     def _holds(self, word: bytes) -> bool:
-        """One pass collects the text's aligned groups of four, which rules out most words without another."""
+        """Whether the text holds the word. An index of its aligned groups of four rules most words out."""
         return any(map(self._fours.issuperset, _alignments(word))) and word in self._squeezed
 
     def _whole_words(self, phrase: Phrase) -> Iterator[Span]:
-        """Not "hip error" in "chip error", nor 34 in 345. A mangled name breaks too: `16getCopyERK`."""
+        """Matches of whole words only: not "hip error" in "chip error", nor 34 in 345."""
         open_ended = phrase.text.endswith("~")
         for found in phrase.pattern.finditer(self._squeezed):
             start, end = found.span()

@@ -118,7 +118,7 @@ def _plain(piece: bytes) -> bytes:
 
 
 def _without_floods(piece: bytes) -> bytes:
-    """Of a line that is repeated without end, the first and last copies say all. The rest become empty."""
+    """Keep the first and last copies of a line that repeats very often, and make the others empty."""
     lines = piece.split(b"\n")
     floods = {line: count for line, count in Counter(filter(None, lines)).items() if count > 2 * _COPIES}
     if not floods:
@@ -131,13 +131,13 @@ def _without_floods(piece: bytes) -> bytes:
 
 
 def _character(escape: re.Match[bytes]) -> bytes:
-    """A JSON log holds a whole traceback in one line. A return parts its lines, and keeps the number."""
+    """The character for a JSON escape. `\\n` becomes a return, which keeps the file's line numbers."""
     if escape[0] == rb"\n":
         return b"\r"
     return bytes.fromhex(escape[0][4:].decode()) if len(escape[0]) > 2 else b" "
 
 
 def prompts(log: bytes) -> str:
-    """What stands around each @, where a shell's prompt names the user and the host."""
+    """The text around each @, where a shell's prompt names the user and the host, for redaction."""
     found = itertools.islice(re.finditer(rb"@(?=[A-Za-z][\w.-]{0,80}[: ])", log), _MOST_PROMPTS)
     return "\n".join(log[max(at.start() - 64, 0) : at.end() + 192].decode(errors="replace") for at in found)

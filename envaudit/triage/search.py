@@ -113,7 +113,7 @@ class _Block(Passage):
 
     @cached_property
     def _starts(self) -> list[int]:
-        """Where each line begins. A log that is one long line is cut up, or one word would bar it all."""
+        """The offset of each line. A very long line is cut up, or one excluding word would void it."""
         lines = re.findall(rb"[^\r\n]{1,%d}" % (4 * _LINE), self.text)
         return list(itertools.accumulate(map(len, map(squeeze, lines)), initial=0))
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 import bisect
 import struct
 from dataclasses import dataclass, field, replace
+from enum import IntEnum
 from typing import Literal, NamedTuple
 
 from ...elf import ElfError, ElfFile
@@ -17,6 +18,64 @@ from .dwarf import Cursor, UnwindError
 _PT_GNU_EH_FRAME = 0x6474E550
 _TABLE_OF_INT32 = 0x3B
 _LONGEST_ENTRY = 1 << 20
+_FORMAT_BITS = 0x0F
+"""Of a pointer encoding: how the number is stored, without what it is relative to."""
+_OPERAND_BITS = 0x3F
+_MOST_REMEMBERED = 64
+
+
+class _Op(IntEnum):
+    """The `DW_CFA_*` opcodes. The last three hold an operand in their `_OPERAND_BITS`."""
+
+    NOP = 0x00
+    SET_LOC = 0x01
+    ADVANCE_LOC1 = 0x02
+    ADVANCE_LOC2 = 0x03
+    ADVANCE_LOC4 = 0x04
+    OFFSET_EXTENDED = 0x05
+    RESTORE_EXTENDED = 0x06
+    UNDEFINED = 0x07
+    SAME_VALUE = 0x08
+    REGISTER = 0x09
+    REMEMBER_STATE = 0x0A
+    RESTORE_STATE = 0x0B
+    DEF_CFA = 0x0C
+    DEF_CFA_REGISTER = 0x0D
+    DEF_CFA_OFFSET = 0x0E
+    DEF_CFA_EXPRESSION = 0x0F
+    EXPRESSION = 0x10
+    OFFSET_EXTENDED_SF = 0x11
+    DEF_CFA_SF = 0x12
+    DEF_CFA_OFFSET_SF = 0x13
+    VAL_OFFSET = 0x14
+    VAL_OFFSET_SF = 0x15
+    VAL_EXPRESSION = 0x16
+    AARCH64_NEGATE_RA_STATE = 0x2D
+    GNU_ARGS_SIZE = 0x2E
+    ADVANCE_LOC = 0x40
+    OFFSET = 0x80
+    RESTORE = 0xC0
+
+
+_ADVANCE_SIZES: dict[int, int] = {_Op.ADVANCE_LOC1: 1, _Op.ADVANCE_LOC2: 2, _Op.ADVANCE_LOC4: 4}
+_BASE_OPS = (
+    _Op.DEF_CFA,
+    _Op.DEF_CFA_REGISTER,
+    _Op.DEF_CFA_OFFSET,
+    _Op.DEF_CFA_EXPRESSION,
+    _Op.DEF_CFA_SF,
+    _Op.DEF_CFA_OFFSET_SF,
+)
+_REGISTER_OPS = (
+    _Op.OFFSET_EXTENDED,
+    _Op.UNDEFINED,
+    _Op.REGISTER,
+    _Op.EXPRESSION,
+    _Op.OFFSET_EXTENDED_SF,
+    _Op.VAL_OFFSET,
+    _Op.VAL_OFFSET_SF,
+    _Op.VAL_EXPRESSION,
+)
 
 
 class Rule(NamedTuple):
@@ -54,11 +113,11 @@ class _Common(NamedTuple):
 
 
 def row_at(elf: ElfFile, address: int) -> Row | None:
-    """None if the file has no usable entry for this address."""
+    """The unwind rules at an address, or None if the file has no usable entry for it."""
     try:
         entry = _entry(elf, _find(elf, address))
         common = _common(_entry(elf, entry.address - entry.number(4)))
-        start, size = entry.pointer(common.encoding), entry.pointer(common.encoding & 0x0F)
+        start, size = entry.pointer(common.encoding), entry.pointer(common.encoding & _FORMAT_BITS)
         if not start <= address < start + size:
             return None
         if common.augmentation.startswith(b"z"):
@@ -130,56 +189,59 @@ class _Machine:
     def run(self, code: Cursor, address: int) -> None:
         while code and self._location <= address:
             opcode = code.number(1)
-            if opcode >> 6 == 1:  # advance_loc
-                self._location += (opcode & 0x3F) * self._common.code_unit
-            elif opcode >> 6 == 2:  # offset
-                self.row.rules[opcode & 0x3F] = Rule("at", code.leb() * self._common.data_unit)
-            elif opcode >> 6 == 3:  # restore
-                self._restore(opcode & 0x3F)
-            elif opcode in (0x02, 0x03, 0x04):  # advance_loc1, 2 and 4
-                self._location += code.number(1 << opcode - 2) * self._common.code_unit
-            elif opcode in (0x0C, 0x0D, 0x0E, 0x0F, 0x12, 0x13):
+            primary, operand = opcode & ~_OPERAND_BITS, opcode & _OPERAND_BITS
+            if primary == _Op.ADVANCE_LOC:
+                self._location += operand * self._common.code_unit
+            elif primary == _Op.OFFSET:
+                self.row.rules[operand] = Rule("at", code.leb() * self._common.data_unit)
+            elif primary == _Op.RESTORE:
+                self._restore(operand)
+            elif opcode in _ADVANCE_SIZES:
+                self._location += code.number(_ADVANCE_SIZES[opcode]) * self._common.code_unit
+            elif opcode in _BASE_OPS:
                 self._define_base(opcode, code)
-            elif opcode in (0x05, 0x07, 0x09, 0x10, 0x11, 0x14, 0x15, 0x16):
+            elif opcode in _REGISTER_OPS:
                 register = code.leb()
                 self.row.rules[register] = self._rule(opcode, code)
             else:
                 self._other(opcode, code)
 
     def _define_base(self, opcode: int, code: Cursor) -> None:
-        if opcode in (0x0C, 0x0D, 0x12):  # def_cfa, def_cfa_register, def_cfa_sf
+        if opcode in (_Op.DEF_CFA, _Op.DEF_CFA_REGISTER, _Op.DEF_CFA_SF):
             self.row.base_register, self.row.base_expression = code.leb(), b""
-        if opcode in (0x0C, 0x0E):  # def_cfa, def_cfa_offset
+        if opcode in (_Op.DEF_CFA, _Op.DEF_CFA_OFFSET):
             self.row.base_offset = code.leb()
-        elif opcode in (0x12, 0x13):  # def_cfa_sf, def_cfa_offset_sf
+        elif opcode in (_Op.DEF_CFA_SF, _Op.DEF_CFA_OFFSET_SF):
             self.row.base_offset = code.leb(signed=True) * self._common.data_unit
-        elif opcode == 0x0F:  # def_cfa_expression
+        elif opcode == _Op.DEF_CFA_EXPRESSION:
             self.row.base_expression = code.take(code.leb())
 
     def _rule(self, opcode: int, code: Cursor) -> Rule:
-        if opcode == 0x07:
+        if opcode == _Op.UNDEFINED:
             return Rule("undefined")
-        if opcode == 0x09:
+        if opcode == _Op.REGISTER:
             return Rule("register", code.leb())
-        if opcode in (0x10, 0x16):
-            return Rule("at-expression" if opcode == 0x10 else "is-expression", 0, code.take(code.leb()))
-        offset = code.leb(signed=opcode in (0x11, 0x15)) * self._common.data_unit
-        return Rule("at" if opcode in (0x05, 0x11) else "is", offset)
+        if opcode in (_Op.EXPRESSION, _Op.VAL_EXPRESSION):
+            expression = code.take(code.leb())
+            return Rule("at-expression" if opcode == _Op.EXPRESSION else "is-expression", 0, expression)
+        signed = opcode in (_Op.OFFSET_EXTENDED_SF, _Op.VAL_OFFSET_SF)
+        offset = code.leb(signed=signed) * self._common.data_unit
+        return Rule("at" if opcode in (_Op.OFFSET_EXTENDED, _Op.OFFSET_EXTENDED_SF) else "is", offset)
 
     def _other(self, opcode: int, code: Cursor) -> None:
-        if opcode == 0x01:  # set_loc
+        if opcode == _Op.SET_LOC:
             self._location = code.pointer(self._common.encoding)
-        elif opcode == 0x06:  # restore_extended
+        elif opcode == _Op.RESTORE_EXTENDED:
             self._restore(code.leb())
-        elif opcode == 0x08:  # same_value
+        elif opcode == _Op.SAME_VALUE:
             self.row.rules.pop(code.leb(), None)
-        elif opcode == 0x0A and len(self._remembered) < 64:  # remember_state
+        elif opcode == _Op.REMEMBER_STATE and len(self._remembered) < _MOST_REMEMBERED:
             self._remembered.append(self.row.copy())
-        elif opcode == 0x0B and self._remembered:  # restore_state
+        elif opcode == _Op.RESTORE_STATE and self._remembered:
             self.row = self._remembered.pop()
-        elif opcode == 0x2E:  # GNU_args_size
+        elif opcode == _Op.GNU_ARGS_SIZE:
             code.leb()
-        elif opcode not in (0x00, 0x2D):  # nop, AARCH64_negate_ra_state
+        elif opcode not in (_Op.NOP, _Op.AARCH64_NEGATE_RA_STATE):
             raise UnwindError(f"the instruction {opcode:#x} is not known")
 
     def _restore(self, register: int) -> None:

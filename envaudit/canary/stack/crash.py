@@ -17,7 +17,7 @@ from .unwind import RawFrame, Stack
 
 
 def crash_of(death: Death, root: Root) -> Crash | None:
-    """None if the process left of its own accord.
+    """The signal and frames of the crash, or None if the process exited by itself.
 
     A runtime that catches a fault, prints its own account and then aborts or exits still died of that fault.
     """
@@ -41,7 +41,7 @@ def last_frames(death: Death, root: Root) -> tuple[Frame, ...]:
 
 
 def headline(crash: Crash) -> str:
-    """Such as "SIGSEGV in fesetenv (libopenlibm.so.3)"."""
+    """One line that names the crash, such as "SIGSEGV in fesetenv (libopenlibm.so.3)"."""
     frame = telling_frame(crash)
     return f"{crash.signal} {whereabouts(frame)}" if frame else crash.signal
 

@@ -81,7 +81,7 @@ class Cursor:
 
 
 def evaluate(code: bytes, registers: Mapping[int, int], word_at: Callable[[int], int], *stack: int) -> int:
-    """Compilers use these for realigned stacks, linkers for the PLT, and libc for signal frames."""
+    """The value of a DWARF expression, as used for realigned stacks, the PLT and signal frames."""
     cursor, values = Cursor(code), list(stack)
     try:
         while cursor:

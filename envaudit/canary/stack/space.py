@@ -48,7 +48,7 @@ class AddressSpace:
         return list(dict.fromkeys(r.path for r in regions if r.executable and r.path and not r.deleted))
 
     def place(self, address: int) -> Place | None:
-        """None if no code is mapped there."""
+        """The mapped file that holds this address, or None if no code is mapped there."""
         index = bisect.bisect_right(self._regions, address, key=lambda region: region.start) - 1
         if index < 0 or address >= (region := self._regions[index]).end or not region.executable:
             return None

@@ -40,7 +40,7 @@ class Stack:
         self._snapshot, self._space = snapshot, space
 
     def frames(self) -> Iterator[RawFrame]:
-        """Innermost first. Once one frame is a guess, so are all that are reached from it."""
+        """The stack's frames, innermost first. All that follow a guessed frame count as guesses too."""
         machine = self._machine
         registers = {number: word(self._snapshot["registers"], at) for number, at in machine.words.items()}
         returns, scans = False, 0
@@ -113,7 +113,7 @@ class Stack:
         return self._word(value) if rule.kind.startswith("at") else value
 
     def _by_stray_call(self, registers: Registers, in_code: bool) -> Registers:
-        """A call through a bad pointer has no frame yet: its return address is where the call put it."""
+        """Unwind a call through a bad pointer, whose return address is still where the call put it."""
         machine = self._machine
         if in_code:
             raise UnwindError("no call frame information")

@@ -45,7 +45,7 @@ Instruction = tuple[int, int, int, int]
 
 
 def _conditions(kind: int) -> list[Instruction]:
-    """They go on to the next instruction if the call is wanted, and skip it otherwise."""
+    """BPF that goes on to the next instruction if the call's arguments are of this kind, or else skips it."""
     if kind == MAPPING:
         return [
             (_LOAD, 0, 0, _ARGUMENTS + 8 * 2),
@@ -57,7 +57,7 @@ def _conditions(kind: int) -> list[Instruction]:
 
 
 def stop_at(kinds: Collection[int]) -> bool:
-    """In the child, and for all its descendants. Whether the filter could be installed."""
+    """Make this process and its descendants stop at these calls. Gives whether the filter was installed."""
     if not _MACHINE:
         return False
     allow = (_RETURN, 0, 0, _ALLOW)

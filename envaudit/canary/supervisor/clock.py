@@ -17,7 +17,7 @@ _MINOR_FAULTS, _MAJOR_FAULTS = 7, 9
 
 
 class Clock:
-    """Charges a canary only for time in which it could have got on, and did not."""
+    """A canary's time limit, which leaves out waiting for a processor, reading code and growing in memory."""
 
     def __init__(self, limit: float) -> None:
         self._limit = limit

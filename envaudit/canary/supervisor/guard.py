@@ -24,7 +24,7 @@ _PYTHON_CODE = (".py", ".pyc", ".pth", ".zip", ".egg")
 
 
 def install(watch_opens: bool) -> None:
-    """In the child."""
+    """Install the seccomp filter in the child, before exec. Raises `OSError` if that cannot be done."""
     if not calls.stop_at([calls.MAPPING, calls.OPENING] if watch_opens else [calls.MAPPING]):
         raise OSError(errno.ENOSYS, NO_FILTER)
 

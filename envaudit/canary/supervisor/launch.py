@@ -46,7 +46,7 @@ class Launch:
         os.write(self._gate, b"%d" % self.tracer.attached)
 
     def close(self) -> OSError | None:
-        """Once the child has ended: why its program was never started, if it was not."""
+        """Close the pipes of a child that has ended. Gives the error if its program never started."""
         os.close(self._gate)
         with open(self._errors, "rb") as file:
             number, _, text = file.read().decode().partition(" ")

@@ -39,7 +39,7 @@ class Job(_OptionalJob):
     """The uid, gid and groups to change to."""
     reply_descriptor: int | None
     guard: Guard | None
-    diary: bool
+    log_syscalls: bool
     """Record what each process prints and loads, for its `Death`."""
     seconds: float
     scratch: list[bytes]
@@ -67,7 +67,7 @@ class Suspect(TypedDict):
 
 
 class Death(TypedDict):
-    """A process, just before the kernel took it apart."""
+    """The state of a process at its exit, before the kernel freed its memory."""
 
     pid: int
     status: int
@@ -78,9 +78,9 @@ class Death(TypedDict):
     environ: bytes
     maps: bytes
     printed: bytes
-    """The end of its standard error, if a diary was kept."""
+    """The end of its standard error, under `log_syscalls`."""
     loaded: list[bytes]
-    """With a diary: the libraries in the order of loading, with those that were unloaded again."""
+    """Under `log_syscalls`: the libraries in the order of loading, with those that were unloaded again."""
     suspects: list[Suspect]
 
 
@@ -99,5 +99,5 @@ class Result(TypedDict):
 
 
 def pack(message: Any) -> bytes:
-    """Read it back with `marshal.load`."""
+    """The message as bytes that `marshal.load` reads back."""
     return marshal.dumps(message)

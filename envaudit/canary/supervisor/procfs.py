@@ -38,7 +38,7 @@ def threads(pid: int) -> list[int]:
 
 
 def descendants() -> list[int]:
-    """Of this process. Since it is a subreaper, no `setsid` or double fork takes one off the list."""
+    """The ids of this process's descendants. It is a subreaper, so `setsid` and double forks hide none."""
     children: dict[int, list[int]] = {}
     for name in os.listdir("/proc"):
         if name.isdigit() and (fields := stat_fields(int(name))):

@@ -7,7 +7,7 @@ import os
 
 
 def remove(path: bytes) -> None:
-    """A file or a whole folder, as far as that is possible."""
+    """Remove a file or a whole folder, ignoring what cannot be removed."""
     with contextlib.suppress(OSError):
         os.unlink(path)
     if not os.path.lexists(path):

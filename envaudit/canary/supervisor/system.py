@@ -24,7 +24,7 @@ _libc.prctl.argtypes = [ctypes.c_int, *[ctypes.c_ulong] * 4]
 
 
 def ptrace(request: int, tid: int, address: int = 0, data: int = 0) -> bool:
-    """Whether it worked. A thread can be killed at any moment, so a failure is nothing unusual."""
+    """Make a ptrace request, and give whether it worked. It fails whenever the thread has been killed."""
     return bool(_libc.ptrace(request, tid, address, data) == 0)
 
 

@@ -11,8 +11,8 @@ import signal
 import sys
 
 from . import procfs, system
-from .diary import Diary
 from .messages import Death, Snapshot, Suspect
+from .syscall_log import SyscallLog
 
 FAULTS = frozenset(
     {
@@ -44,7 +44,7 @@ class Tracer:
         self.pid = pid
         options = system.FOLLOW_FAMILY | system.TRACE_SECCOMP | system.EXIT_KILL
         self.attached = attach and system.ptrace(system.SEIZE, pid, 0, options)
-        self._diary = Diary()
+        self._syscall_log = SyscallLog()
         self._deaths: dict[int, Death] = {}
         self._handled: dict[int, list[Snapshot]] = {}
         self._signalled: dict[int, Suspect] = {}
@@ -62,11 +62,11 @@ class Tracer:
             return
         if event == system.EVENT_EXIT:
             self._note_exit(tid, system.event_message(tid))
-            self._diary.forget(tid)
+            self._syscall_log.forget(tid)
         elif event == system.EVENT_SECCOMP:
-            self._diary.note(tid)
+            self._syscall_log.record(tid)
         elif event == system.EVENT_EXEC:
-            self._diary.forget(tid)
+            self._syscall_log.forget(tid)
             self._handled.pop(tid, None)
             self._signalled.pop(tid, None)
         elif not event and number in FAULTS:
@@ -88,7 +88,7 @@ class Tracer:
             return
         pid = procfs.process_of(tid)
         if pid not in self._deaths or self._deaths[pid]["status"] != status:
-            self._remember(_death(pid, tid, status, self._diary))
+            self._remember(_death(pid, tid, status, self._syscall_log))
         suspects = self._deaths[pid]["suspects"]
         if not crashed(status):
             if handled or tid == pid:
@@ -115,14 +115,14 @@ class Tracer:
 
 
 def _may_enclose(earlier: Snapshot, later: Snapshot) -> bool:
-    """The kernel saves the interrupted stack pointer on the handler's stack."""
+    """Whether `later` may lie in the handler for `earlier`, whose stack pointer the kernel saves there."""
     pointer = system.stack_pointer(earlier["registers"])
     if pointer is None or pointer == system.stack_pointer(later["registers"]):
         return False
     return pointer.to_bytes(8, sys.byteorder) in later["stack"]
 
 
-def _death(pid: int, tid: int, status: int, diary: Diary) -> Death:
+def _death(pid: int, tid: int, status: int, syscall_log: SyscallLog) -> Death:
     return Death(
         pid=pid,
         status=status,
@@ -131,8 +131,8 @@ def _death(pid: int, tid: int, status: int, diary: Diary) -> Death:
         cmdline=procfs.read(tid, "cmdline"),
         environ=procfs.read(tid, "environ"),
         maps=procfs.read(tid, "maps"),
-        printed=diary.printed(pid),
-        loaded=diary.loaded(pid),
+        printed=syscall_log.printed(pid),
+        loaded=syscall_log.loaded(pid),
         suspects=[],
     )
 

@@ -9,7 +9,7 @@ import select
 import signal
 import time
 
-from . import calls, diary, guard, procfs, system, workdir
+from . import calls, guard, procfs, syscall_log, system, workdir
 from .clock import Clock
 from .launch import Launch
 from .messages import Ending, Job, Result
@@ -134,7 +134,7 @@ class Watch:
 
 
 def _prepare(job: Job, output: int, replies: int, traced: bool) -> None:
-    """In the child, just before exec."""
+    """Set up the child's session, descriptors, limits, user, folder and filters, just before exec."""
     os.setsid()
     os.dup2(os.open(job["stdin"], os.O_RDONLY), 0)
     os.dup2(output, 1)
@@ -153,12 +153,12 @@ def _prepare(job: Job, output: int, replies: int, traced: bool) -> None:
     _change_folder(job)
     if job["guard"]:
         guard.install(job["guard"]["imports"])
-    if job["diary"] and traced:
-        calls.stop_at(diary.CALLS)
+    if job["log_syscalls"] and traced:
+        calls.stop_at(syscall_log.CALLS)
 
 
 def _change_folder(job: Job) -> None:
-    """After the change of user, so that a stand-in holds only what that user may read."""
+    """Enter the job's folder. Call it as the job's user, so that nothing else is readable in a stand-in."""
     if stand_in := job.get("stand_in"):
         wanted = map(os.fsdecode, stand_in["wanted"])
         workdir.enter(os.fsdecode(stand_in["top"]), os.fsdecode(job["cwd"]), wanted)

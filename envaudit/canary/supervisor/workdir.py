@@ -62,6 +62,9 @@ def _is_relative_path(variable: str, entry: str, cwd: str) -> bool:
 
 def named_in(env: Mapping[str, str], cwd: str) -> list[str]:
     """The files and folders that any variable names by a relative path."""
+    # "/" is the working folder of a scenario that has none, and there USER=root would name /root.
+    if cwd == "/":
+        return []
     entries = {entry for value in env.values() for entry in value.split(":") if entry[:1] not in ("", "/")}
     return sorted(filter(os.path.exists, (os.path.join(cwd, entry) for entry in entries)))
 
@@ -71,8 +74,11 @@ def enter(top: str, cwd: str, wanted: Iterable[str]) -> None:
     _mirror(top, cwd, _LARGEST_FILE)
     for path in wanted:
         _mirror(top, path, _LARGEST_FILE)
-        # A library brings its neighbours, since it will look for them through $ORIGIN.
-        _mirror_tree(top, path if os.path.isdir(path) else os.path.dirname(path), _WANTED_ENTRIES)
+        if os.path.isdir(path):
+            _mirror_tree(top, path, _WANTED_ENTRIES)
+        elif ".so" in os.path.basename(path):
+            # A library brings its neighbours, since it will look for them through $ORIGIN.
+            _mirror_tree(top, os.path.dirname(path), _WANTED_ENTRIES)
     _mirror_tree(top, cwd, _NEAREST_ENTRIES)
     os.makedirs(top + cwd, exist_ok=True)
     os.chdir(top + cwd)
@@ -102,7 +108,6 @@ def missed(top: str, cwd: str, loader_log: str, complaints: str) -> list[str]:
 
 def _mirror_tree(top: str, start: str, most_entries: int) -> None:
     """Breadth first, without hidden entries, which hold credentials and version control."""
-    # "/" is the working folder of a scenario that has none.
     folders = [start] if start != "/" else []
     for folder in folders:
         try:

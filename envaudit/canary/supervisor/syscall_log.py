@@ -14,14 +14,14 @@ _KEPT = 16 << 10
 _MOST_PARTS = 128
 
 
-class Diary:
+class SyscallLog:
     def __init__(self) -> None:
         self._processes: dict[int, int] = {}
         self._printed: dict[int, bytes] = {}
         self._loaded: dict[int, dict[bytes, None]] = {}
 
-    def note(self, tid: int) -> None:
-        """At a stop for one of `CALLS`."""
+    def record(self, tid: int) -> None:
+        """Record the call at which the thread has stopped, if it is one of `CALLS`."""
         kind, arguments = calls.stopped_call(tid)
         if kind not in CALLS:
             return
@@ -45,6 +45,6 @@ class Diary:
         return list(self._loaded.get(pid, ()))
 
     def forget(self, tid: int) -> None:
-        """When a thread exits, or starts another program."""
+        """Drop the records of a thread that exits or starts another program."""
         for table in (self._processes, self._printed, self._loaded):
             table.pop(tid, None)
