@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 import os
+import re
 import signal
 from dataclasses import dataclass, field, replace
 from typing import Any, get_args
 
+from ..elf import ElfError, ElfFile
 from ..host.root import Root
 from ..kernels.reply import CHANNEL_LOST
 from ..report.records import Crash, Frame, GapKind
@@ -20,6 +23,8 @@ from .supervisor.tracer import FAULTS, crashed
 
 _OUTPUT_SHOWN = 4000
 _LONGEST_DETAIL = 600
+_LONGEST_NAME, _MOST_PIECES = 256, 2
+_FILE_NAME = re.compile(rb"(?<![\w./-])[\w./-]{1,200}\.\w{1,16}(?=\0)")
 _ANSWERS = ("passed", "wrong-value", "error", "unavailable")
 # What an interpreter prints when it cannot run the canary at all.
 _UNFIT = ("SyntaxError", "Fatal Python error", "ModuleNotFoundError", "Unknown option", "can't open file")
@@ -76,10 +81,25 @@ def outcome_of(result: Result, root: Root, limit: float) -> Outcome:
     )
 
 
-def complaints_in(result: Result) -> str:
-    """All that the canary said about its end: its driver's last word, and what it printed."""
+def clues_to_files(result: Result, outcome: Outcome) -> str:
+    """Text that may name a file which a failed canary could not open.
+
+    It is the driver's answer, the output, and the file names in the library that crashed, since one that does
+    not check `fopen` says nothing.
+    """
     answer = read_replies(result["replies"]).answer or {}
-    return f"{answer.get('detail', '')}\n{os.fsdecode(result['output'])}"
+    clues = [str(answer.get("detail", "")), os.fsdecode(result["output"])]
+    if outcome.crash and (frame := telling_frame(outcome.crash)) and frame.library:
+        clues += _file_names_in(frame.library)
+    return "\n".join(clues)
+
+
+def _file_names_in(library: str) -> list[str]:
+    try:
+        pieces = itertools.islice(ElfFile(library).read_only_data(_LONGEST_NAME), _MOST_PIECES)
+        return [os.fsdecode(name) for piece in pieces for name in _FILE_NAME.findall(piece)]
+    except (ElfError, OSError):
+        return []
 
 
 def _own_death(result: Result, root: Root) -> Death | None:

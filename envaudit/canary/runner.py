@@ -20,7 +20,7 @@ from .drivers import DRIVERS
 from .gpu import GpuTurns
 from .interpreter import plain_interpreter
 from .pool import NotRunError, Pool, Supervisor
-from .reading import complaints_in, outcome_of
+from .reading import clues_to_files, outcome_of
 from .spec import Canary, Outcome, flags_for
 from .supervisor import guard, workdir
 from .supervisor.messages import Guard, Job, Result, StandIn
@@ -114,8 +114,8 @@ class Runner:
             self._remove_openmp_mark(result["pid"])
             log = loader_log.read_logs(workspace.logs)
             outcome = outcome_of(_with_user_paths(result, top), self._root, job["seconds"])
-            said = complaints_in(result) if outcome.failed else ""
-            missed = workdir.missed(top, cwd, os.fsdecode(log), said) if self._root.live else []
+            clues = clues_to_files(result, outcome) if outcome.failed and self._root.live else ""
+            missed = workdir.missed(top, cwd, os.fsdecode(log), clues) if self._root.live else []
             if outcome.failed and workspace.is_full():
                 raise NotRunError(f"the temporary folder {workspace.path.parent} is full")
         finally:

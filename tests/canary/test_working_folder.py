@@ -108,6 +108,12 @@ def test_a_large_data_file_gives_no_false_failure(tmp_path, job, size, kind):
     assert run(inside(job, python_canary(tmp_path, body))).kind == kind
 
 
+def test_nor_does_one_that_a_library_opens_without_a_check(tmp_path, job):
+    write_tree(job, {".data/table.bin": "0"})
+    source = 'int work(void) { return fgetc(fopen(".data/table.bin", "r")) - 48; }'
+    assert run(inside(job, c_canary(tmp_path / "far", source))).passed
+
+
 def test_only_search_paths_are_made_absolute(job):
     env = {"LD_PRELOAD": "liba.so ./libb.so", "LD_LIBRARY_PATH": "$ORIGIN/a:b", "LOG_PATH": "logs"}
     assert workdir.variables_for(env, str(job), "/top") == {

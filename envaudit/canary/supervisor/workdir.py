@@ -84,14 +84,14 @@ def enter(top: str, cwd: str, wanted: Iterable[str]) -> None:
     os.chdir(top + cwd)
 
 
-def missed(top: str, cwd: str, loader_log: str, complaints: str) -> list[str]:
+def missed(top: str, cwd: str, loader_log: str, clues: str) -> list[str]:
     """The user's paths that a finished canary sought in the stand-in, and that were not there.
 
-    `loader_log` is ld.so's under `LD_DEBUG=files,libs`, and `complaints` is what a failed canary printed.
+    `loader_log` is ld.so's under `LD_DEBUG=files,libs`, and any word of `clues` may be a file's name.
     """
     libraries = {*_TRIED.findall(loader_log), *_OPENED_BY_PATH.findall(loader_log)}
     found = set()
-    for name in libraries | set(_WORD.findall(complaints)):
+    for name in libraries | set(_WORD.findall(clues)):
         stand_in = os.path.join(top + cwd, name)
         if not stand_in.startswith(top + "/") or os.path.exists(stand_in):
             continue
