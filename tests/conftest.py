@@ -1,10 +1,31 @@
+import os
+from pathlib import Path
+
 import pytest
 from hypothesis import HealthCheck, settings
+
+from envaudit.host.variables import relevant
+from tests.support.cli import on_a_bare_host
+
+ON_THE_REAL_HOST = [Path(__file__).with_name(name) for name in ("real", "gpu")]
+# The interpreter itself may need these, as on a cluster.
+KEPT_VARIABLES = {"LD_LIBRARY_PATH", "PYTHONHOME"}
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item):
+    """A test, with its fixtures of any scope, meets no stack and no stack's variable that it did not make."""
+    if any(map(item.path.is_relative_to, ON_THE_REAL_HOST)):
+        return (yield)
+    with on_a_bare_host(), pytest.MonkeyPatch.context() as patch:
+        for name in relevant(os.environ).keys() - KEPT_VARIABLES:
+            patch.delenv(name)
+        return (yield)
 
 
 @pytest.fixture(autouse=True)

@@ -8,7 +8,8 @@ from tests.support.runs import NULL_DEREFERENCE, run_json, symbols
 from tests.support.tree import write_tree
 
 
-@pytest.fixture(params=["libz.so.1", "libffi.so.8"])
+# Not libz, which Debian links into the interpreter itself: no Python code could run there.
+@pytest.fixture(params=["liblzma.so.5", "libffi.so.8"])
 def broken(tmp_path, request):
     return {"LD_LIBRARY_PATH": str(write_tree(tmp_path / "bad", {request.param: ""}))}
 
@@ -26,12 +27,12 @@ def test_the_command_gets_the_variables_unchanged(broken):
 
 
 def test_a_scan_blames_that_library(tmp_path):
-    good = library(tmp_path / "good/libz.so.1", "int packed;")
+    good = library(tmp_path / "good/liblzma.so.5", "int packed;")
     app = program(tmp_path / "app", "int main(void) {}", good, f"-Wl,-rpath,{good.parent}")
-    bad = write_tree(tmp_path / "bad", {"libz.so.1": ""})
+    bad = write_tree(tmp_path / "bad", {"liblzma.so.5": ""})
     answer = scan_json("--only", "linkage", app, env={"LD_LIBRARY_PATH": bad})
     assert answer.status == 1
-    assert str(bad / "libz.so.1") in str(answer.alarms)
+    assert str(bad / "liblzma.so.5") in str(answer.alarms)
 
 
 def test_a_package_on_pythonpath_hides_none_of_its_own(tmp_path):

@@ -147,4 +147,6 @@ class WithHardware(Root):
 
     def host_path(self, path):
         kernels = path.startswith(("/sys/", "/dev/", "/proc/modules", "/proc/sys/")) or path == "/dev"
-        return f"{self._tree}{path}" if kernels or path.startswith(("/run/", "/.dockerenv")) else path
+        if kernels or path.startswith(("/run/", "/.dockerenv")):
+            return f"{self._tree}{path}"
+        return super().host_path(path)

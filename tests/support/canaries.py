@@ -16,7 +16,7 @@ from envaudit.host.root import Root
 from envaudit.report.records import Step
 from envaudit.scenario import Environment, Scenario
 from tests.support.cc import library
-from tests.support.cli import environment
+from tests.support.variables import environment
 
 HEADERS = "".join(
     f"#include <{name}.h>\n" for name in ("signal", "stdio", "stdlib", "string", "unistd", "pthread")

@@ -1,34 +1,46 @@
 """Running the real command, as a user does."""
 
+import contextlib
 import functools
 import json
-import os
 import subprocess
 import sys
 from importlib import resources
 
 import jsonschema
+import pytest
+
+from . import forks
+from .launch import bare_host
+from .variables import environment
 
 COMMAND = [sys.executable, "-m", "envaudit"]
+"""Starts the command in a new process."""
+_ON_A_BARE_HOST = [sys.executable, bare_host.__file__]
 
 
-def environment(changes=None):
-    """This process's variables with some changed, or unset where the value is None."""
-    merged = {**os.environ, **(changes or {})}
-    return {name: str(value) for name, value in merged.items() if value is not None}
+@contextlib.contextmanager
+def on_a_bare_host():
+    """Hide this machine's GPUs and compute stacks from envaudit, in this process and in its commands."""
+    as_installed = COMMAND.copy()
+    with pytest.MonkeyPatch.context() as patch:
+        bare_host.hide_stacks(patch.setattr)
+        COMMAND[:] = _ON_A_BARE_HOST
+        try:
+            yield
+        finally:
+            COMMAND[:] = as_installed
 
 
 def envaudit(*arguments, env=None, **how):
     """Run the command. `env` holds changes to the environment; the rest goes to `subprocess.run`."""
     if "input" not in how:
         how.setdefault("stdin", subprocess.DEVNULL)
-    return subprocess.run(
-        [*COMMAND, *map(str, arguments)],
-        env=environment(env),
-        capture_output=True,
-        check=False,
-        **{"text": True, "errors": "surrogateescape", "timeout": 900, **how},
-    )
+    how = {"text": True, "errors": "surrogateescape", "timeout": 900, **how}
+    words, variables = list(map(str, arguments)), environment(env)
+    if COMMAND == _ON_A_BARE_HOST and forks.will_do(variables, how):
+        return forks.run(words, env=variables, capture_output=True, **how)
+    return subprocess.run([*COMMAND, *words], env=variables, capture_output=True, check=False, **how)
 
 
 @functools.cache

@@ -1,15 +1,27 @@
 /* The least OpenCL vendor that can run the canary, whose results it works out in C. See c_vendor in icd.py. */
-#define CL_TARGET_OPENCL_VERSION 120
-#define CL_USE_DEPRECATED_OPENCL_1_1_APIS
-#include <CL/cl_icd.h>
 #include <math.h>
+#include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
-static cl_icd_dispatch table;
-static struct { cl_icd_dispatch *dispatch; } object = {&table};
+/* What it needs of CL/cl.h and CL/cl_icd.h, so that it builds without them. */
+typedef int32_t cl_int;
+typedef uint32_t cl_uint, cl_bool;
+typedef uint64_t cl_ulong, cl_device_type;
+enum { CL_SUCCESS = 0, CL_DEVICE_NOT_FOUND = -1, CL_BUILD_PROGRAM_FAILURE = -11 };
+enum { CL_PLATFORM_VERSION = 0x901, CL_PLATFORM_EXTENSIONS = 0x904, CL_DEVICE_TYPE = 0x1000, CL_DEVICE_NAME = 0x102B };
+enum { CL_DEVICE_TYPE_CPU = 2, CL_DEVICE_TYPE_GPU = 4 };
+/* Places in the dispatch table. */
+enum {
+    GetPlatformInfo = 1, GetDeviceIDs = 2, GetDeviceInfo = 3, CreateContext = 4, CreateCommandQueue = 9,
+    CreateBuffer = 14, CreateProgramWithSource = 26, BuildProgram = 30, GetProgramBuildInfo = 33,
+    CreateKernel = 34, SetKernelArg = 38, EnqueueReadBuffer = 48, EnqueueNDRangeKernel = 59,
+};
+
+static void *table[256];
+static struct { void **dispatch; } object = {table};
 
 static cl_int answer(const void *value, size_t length, size_t room, void *out, size_t *size) {
     if (size) *size = length;
@@ -53,19 +65,19 @@ static cl_int read_buffer(void *queue, void *buffer, cl_bool wait, size_t offset
 }
 
 __attribute__((constructor)) static void start(void) {
-    table.clGetPlatformInfo = (void *)platform_info;
-    table.clGetDeviceIDs = (void *)devices;
-    table.clGetDeviceInfo = (void *)device_info;
-    table.clCreateContext = (void *)create;
-    table.clCreateCommandQueue = (void *)create;
-    table.clCreateProgramWithSource = (void *)create;
-    table.clCreateKernel = (void *)create;
-    table.clCreateBuffer = (void *)create;
-    table.clBuildProgram = (void *)build;
-    table.clGetProgramBuildInfo = (void *)succeed;
-    table.clSetKernelArg = (void *)succeed;
-    table.clEnqueueNDRangeKernel = (void *)succeed;
-    table.clEnqueueReadBuffer = (void *)read_buffer;
+    table[GetPlatformInfo] = platform_info;
+    table[GetDeviceIDs] = devices;
+    table[GetDeviceInfo] = device_info;
+    table[CreateContext] = create;
+    table[CreateCommandQueue] = create;
+    table[CreateProgramWithSource] = create;
+    table[CreateKernel] = create;
+    table[CreateBuffer] = create;
+    table[BuildProgram] = build;
+    table[GetProgramBuildInfo] = succeed;
+    table[SetKernelArg] = succeed;
+    table[EnqueueNDRangeKernel] = succeed;
+    table[EnqueueReadBuffer] = read_buffer;
     ON_LOAD;
 }
 

@@ -1,0 +1,73 @@
+"""This machine without its GPUs, compute stacks and packages, so that a test meets only those that it makes.
+
+envaudit inspects every file through a `Root`, so that is where they are hidden; it takes no rights. As a
+script, this is the `envaudit` command on such a machine.
+"""
+
+import os
+import re
+import runpy
+import sys
+
+from envaudit.host.root import Root
+
+_HARDWARE = (
+    r"/dev/(dri|dxg|kfd|kgsl|mali|nv(idia|gpu|host))",
+    r"/proc/driver/nvidia",
+    r"/sys/(bus/pci|class/kfd|devices/virtual/kfd|module/(amdgpu|nouveau|nvidia))",
+)
+_PACKAGE_DATABASES = (
+    r"/var/(lib|log)/(apt|dnf|dpkg|pacman|rpm)",
+    r"/usr/(lib/sysimage|share/rpm)",
+    r"/root/\.rpmdb",
+)
+# How the name of a file or a folder begins, anywhere in the system's own folders.
+_SOFTWARE = (
+    r"OpenCL|vulkan|glvnd|lib(OpenCL|vulkan|EGL|GLX|pocl|MesaOpenCL|RusticlOpenCL|ze_)",
+    r"cuda|nvidia|nvcc|ptxas|wsl|lib(cu(da|blas|dnn|fft|rand|solver|sparse)|nccl|nv(idia|rtc|JitLink))",
+    r"rocm|amdgcn|amdclang|hipcc|lib(amdhip|amdocl|amd_comgr|hip|hsa|roc|rccl|MIOpen)",
+    r"llvm|clang|ld\.lld|lib(LLVM|clang)",
+    r"lib(c?blas|blis|flexiblas|lapack|mkl|openblas|i?omp)",
+)
+_IN_THE_SYSTEM = rf"/(etc|lib\d*|opt|run|usr)/(.*/)?({'|'.join(_SOFTWARE)})"
+_HIDDEN = re.compile("|".join([*_HARDWARE, *_PACKAGE_DATABASES, _IN_THE_SYSTEM]))
+_CHECKOUT = os.path.abspath(f"{__file__}/../../../..")
+_OWN_FOLDERS = tuple(
+    f"{os.path.realpath(folder)}/" for folder in (_CHECKOUT, os.environ.get("TMPDIR") or "/tmp")
+)
+_NOWHERE = "/proc/nowhere"
+
+
+def is_hidden(host_path):
+    return bool(_HIDDEN.match(host_path)) and not host_path.startswith(_OWN_FOLDERS)
+
+
+def hide_stacks(assign=setattr):
+    """Change `Root` for this process. `assign` may be that of a `MonkeyPatch`, which can take it back."""
+    list_all = Root.listdir
+
+    def hiding(find):
+        def find_unless_hidden(root, path):
+            found = find(root, path)
+            return _NOWHERE if is_hidden(os.fspath(found)) else found
+
+        return find_unless_hidden
+
+    def listdir(root, path):
+        names = list_all(root, path)
+        folder = os.fspath(root.host_path(path)).rstrip("/") if names else ""
+        return [name for name in names if not is_hidden(f"{folder}/{name}")]
+
+    assign(Root, "locate", hiding(Root.locate))
+    assign(Root, "host_path", hiding(Root.host_path))
+    assign(Root, "listdir", listdir)
+
+
+def run_command():
+    runpy.run_module("envaudit", run_name="__main__", alter_sys=True)
+
+
+if __name__ == "__main__":
+    del sys.path[0]
+    hide_stacks()
+    run_command()
