@@ -4,13 +4,17 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 PYTEST := $(BIN)/python -m pytest
 
-.PHONY: scan test test-real test-gpu lint docs fuzz bench
+.PHONY: scan test test-clean test-real test-gpu lint docs fuzz bench
 
 scan: $(INSTALLED)
 	@$(BIN)/envaudit scan $(ARGS)
 
 test: $(INSTALLED)
 	$(PYTEST) -n auto --ignore=tests/real --ignore=tests/gpu $(ARGS)
+
+test-clean: $(INSTALLED)
+	@.ci/debian-packages
+	$(BIN)/python -m tests.support.clean_machine $(ARGS)
 
 test-real: $(INSTALLED)
 	@.ci/debian-packages

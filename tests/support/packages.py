@@ -47,14 +47,15 @@ def wheel(*requirements, python=_THIS_PYTHON, deps=False):
     return cached("wheel", requirements, fill, python, deps)
 
 
-def wheel_files(*requirements, python=_THIS_PYTHON):
+def wheel_files(*requirements, python=_THIS_PYTHON, deps=False):
     """A folder with the .whl files themselves."""
-    download = [sys.executable, "-m", "pip", "download", "--only-binary=:all:", "--no-deps"]
+    download = [sys.executable, "-m", "pip", "download", "--only-binary=:all:"]
+    download += [] if deps else ["--no-deps"]
 
     def fill(folder):
         _run(*download, "--python-version", python, "--dest", folder, *requirements)
 
-    return cached("whl", requirements, fill, python)
+    return cached("whl+deps" if deps else "whl", requirements, fill, python)
 
 
 def venv(*requirements, python=None, deps=True):
