@@ -16,7 +16,7 @@ from envaudit.report.render import Style, render
 from envaudit.report.status import exit_status, with_blockers
 from tests.support import cc
 from tests.support.canaries import python_canary
-from tests.support.cli import scan_json
+from tests.support.cli import envaudit, scan_json
 from tests.support.tree import write_tree
 
 DONE = (Checked("linkage", "all", "/good"),)
@@ -134,3 +134,10 @@ def test_a_folder_that_is_no_root_blocks(tmp_path):
     write_tree(tmp_path, {"oci-layout": "{}"})
     answer = scan_json("--only", "rocm", "--root", tmp_path)
     assert (answer.status, blocked(answer)) == (2, [None])
+
+
+def test_the_hook_says_once_that_it_could_check_nothing(tmp_path):
+    (root := tmp_path / "root").mkdir()
+    history = {"ENVAUDIT_HOOK_HISTORY": tmp_path / "history"}
+    first, second = (envaudit("hook", "--root", root, env=history) for _ in range(2))
+    assert (first.returncode, str(root) in first.stdout, second.stdout) == (0, True, "")

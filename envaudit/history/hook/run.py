@@ -57,7 +57,11 @@ def after_boot(folder: Path, root: str) -> list[str]:
     if root == "/":
         report = scan(Options(), env=_ENVIRONMENT)
         old, saved = next(store.reports(report.scope), None), store.save(report)
-        lines += _lines(old[1], report, f"sudo envaudit diff {old[0]} {saved}") if old else []
+        lines += (
+            _lines(old[1], report, f"sudo envaudit diff {old[0]} {saved}")
+            if old
+            else _incomplete(None, report)
+        )
     return lines
 
 
@@ -92,14 +96,17 @@ def _static(store: Store, root: str, deadline: float) -> list[str]:
     store.save(replace(report, seconds=round(time.monotonic() - started, 3)))
     index.save(fresh, index_file)
     elsewhere = "" if root == "/" else f" --root {shlex.quote(scope.root)}"
-    return _lines(previous, report, f"sudo envaudit diff --hooks{elsewhere}") if previous else []
+    return _lines(previous, report, f"sudo envaudit diff --hooks{elsewhere}")
 
 
-def _lines(old: Report, new: Report, details: str) -> list[str]:
-    """A line for each new reason why the audit is incomplete, and for each new fault."""
-    before = obstacles(old)
-    gaps = [f"the audit is incomplete: {why}; see `{details}`" for why in obstacles(new) if why not in before]
-    return gaps[:_MOST_LINES] + _fault_lines(old, new, details)
+def _lines(old: Report | None, new: Report, details: str) -> list[str]:
+    return _incomplete(old, new) + (_fault_lines(old, new, details) if old else [])
+
+
+def _incomplete(old: Report | None, new: Report) -> list[str]:
+    """A line with the first new reason why the audit is incomplete, if there is one."""
+    before = obstacles(old) if old else []
+    return [f"the audit is incomplete: {why}" for why in obstacles(new) if why not in before][:1]
 
 
 def _fault_lines(old: Report, new: Report, details: str) -> list[str]:
