@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 
 import pytest
@@ -16,6 +17,7 @@ def audit():
 
     def audit(*targets, root="/", machine=None, static=False, **variables):
         options = Options(targets=tuple(map(str, targets)), root=str(root), only=("rocm",), static=static)
+        variables["XDG_STATE_HOME"] = os.environ["XDG_STATE_HOME"]
         env = {name: str(value) for name, value in variables.items()}
         report = scan(options, env=env, root=amdtree.WithHardware(machine) if machine else None)
         assert not report.failures, report.failures[0].traceback

@@ -9,7 +9,7 @@ import re
 import runpy
 import sys
 
-from envaudit.host.root import Root
+from envaudit import startup
 
 _HARDWARE = (
     r"/dev/(dri|dxg|kfd|kgsl|mali|nv(idia|gpu|host))",
@@ -43,8 +43,11 @@ def is_hidden(host_path):
 
 
 def hide_stacks(assign=setattr):
-    """Change `Root` for this process. `assign` may be that of a `MonkeyPatch`, which can take it back."""
-    list_all = Root.listdir
+    """Change envaudit for this process. `assign` may be that of a `MonkeyPatch`, which can take it back."""
+    from envaudit.host.root import Root
+    from envaudit.linker.model import Linker
+
+    list_all, read_whole_cache = Root.listdir, Linker._read_cache
 
     def hiding(find):
         def find_unless_hidden(root, path):
@@ -58,6 +61,15 @@ def hide_stacks(assign=setattr):
         folder = os.fspath(root.host_path(path)).rstrip("/") if names else ""
         return [name for name in names if not is_hidden(f"{folder}/{name}")]
 
+    def read_cache(linker, loader):
+        """Entries for hidden files would make ld.so.cache look stale."""
+        cache = read_whole_cache(linker, loader)
+        if linker.root.folder != "/":
+            return cache
+        shown = {name: [e for e in entries if not is_hidden(e.path)] for name, entries in cache.items()}
+        return {name: entries for name, entries in shown.items() if entries}
+
+    assign(Linker, "_read_cache", read_cache)
     assign(Root, "locate", hiding(Root.locate))
     assign(Root, "host_path", hiding(Root.host_path))
     assign(Root, "listdir", listdir)
@@ -67,7 +79,13 @@ def run_command():
     runpy.run_module("envaudit", run_name="__main__", alter_sys=True)
 
 
+def isolate_then_hide(isolate=startup.isolate):
+    """Nothing else of envaudit may be imported while the user's libraries can still reach the process."""
+    isolate()
+    hide_stacks()
+
+
 if __name__ == "__main__":
     del sys.path[0]
-    hide_stacks()
+    startup.isolate = isolate_then_hide
     run_command()
