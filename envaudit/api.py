@@ -6,13 +6,14 @@ import os
 from collections.abc import Iterable, Mapping
 
 from .audit import scanner
-from .audit.context import Audit
+from .audit.context import Audit, Reader
 from .audit.findings import finding as new_finding
 from .audit.findings import remedy as new_remedy
 from .audit.options import DEFAULT_TIMEOUT, Options
 from .audit.probe import Component, Probe
 from .audit.standin import stand_in
 from .audit.target import Target
+from .audit.trial import Trial
 from .canary.spec import Canary, Outcome
 from .errors import AuditError
 from .history.reading import read_report
@@ -58,12 +59,14 @@ __all__ = [
     "Outcome",
     "Package",
     "Probe",
+    "Reader",
     "Remedy",
     "Report",
     "Scenario",
     "Step",
     "Table",
     "Target",
+    "Trial",
     "new_finding",
     "new_remedy",
     "read_report",

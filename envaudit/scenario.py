@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
+from .host.limits import Limit
 from .host.root import Root
 from .report.records import Change, Folder, Open
 
@@ -67,6 +68,8 @@ class Scenario:
     folders: tuple[Folder, ...] = ()
     """Private manifest folders, in place of those on the machine."""
     cwd: str = "/"
+    limits: tuple[Limit, ...] = ()
+    """The resource limits that are low enough to matter."""
 
     def opening(self, *opens: Open | str) -> Scenario:
         """The same process, which then also opens these."""
@@ -86,6 +89,12 @@ class Scenario:
         for change in changes:
             if change.kind.endswith(("-variable", "-entry")):
                 scenario = scenario.setting(**{change.subject: _value_after(change, scenario.env)})
+            elif change.kind == "raise-limit":
+                limits = (
+                    replace(each, raised=True) if each.name == change.subject else each
+                    for each in scenario.limits
+                )
+                scenario = replace(scenario, limits=tuple(limits))
             elif change.kind.endswith("-manifest"):
                 folders = tuple(_folder_after(change, folder) for folder in scenario.folders)
                 scenario = replace(scenario, folders=folders)

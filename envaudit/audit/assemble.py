@@ -24,8 +24,9 @@ from ..report.records import (
 from ..report.stamp import new_report
 from ..report.status import CANARIES
 from ..report.words import listed
+from .cause.diagnosis import Diagnosis
 from .context import Audit
-from .merge import merge
+from .merge import merge, merge_by_cure
 from .probe import Result
 
 T = TypeVar("T")
@@ -33,11 +34,11 @@ T = TypeVar("T")
 
 def assemble(
     audit: Audit,
-    results: Sequence[Result | ProbeFailure],
+    results: Sequence[Result | Diagnosis | ProbeFailure],
     probes: Sequence[str],
     general: Collection[str] = (),
 ) -> Report:
-    findings = merge(_of(Finding, results), general)
+    findings = merge(merge_by_cure(audit.lab, _of(Diagnosis, results), general), general)
     items = {(item.probe, item.kind, item.name, item.target): item for item in _of(Item, results)}.values()
     paths = [culprit.path for finding in findings for culprit in finding.culprits]
     paths += [item.path for item in items if item.path]

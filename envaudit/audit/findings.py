@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 from ..canary.proof import Proof
+from ..linker import Failure
 from ..report.records import Change, Culprit, Evidence, Finding, Remedy, Severity, Verdict
 from .target import Target
 
@@ -53,6 +55,18 @@ def finding(
         experiments=proof.experiments,
         remedies=() if cleared else tuple(sorted(filter(None, remedies), key=lambda r: r.hides_gpu)),
     )
+
+
+def with_proof(suspicion: Finding, proof: Proof) -> Finding:
+    """The finding as a trial leaves it. One that is cleared is a mere note, and needs no remedy."""
+    settled = replace(suspicion, verdict=proof.verdict, caveat=proof.caveat, experiments=proof.experiments)
+    return replace(settled, severity="info", remedies=()) if proof.verdict == "cleared" else settled
+
+
+def refusal_evidence(failure: Failure) -> Evidence:
+    """A failure of the loader, as the bad edge of a load graph."""
+    source = failure.requester.path if failure.requester else None
+    return Evidence("load", failure.message, source, failure.path, failure.name, bad=True)
 
 
 def remedy(summary: str, *changes: Change, loses: str = "") -> Remedy:

@@ -11,7 +11,7 @@ from ..report.records import Change, Checked, Finding, Folder, Item, NotChecked,
 from .target import Target
 
 if TYPE_CHECKING:
-    from .context import Audit
+    from .context import Audit, Reader
 
 Result = Finding | Checked | NotChecked | Item | Table
 
@@ -64,3 +64,10 @@ class Probe:
     general: bool = False
     """It sees faults of every subject. Where another probe reports the same one, that wording is kept."""
     plugins: Callable[[Audit, Target], Iterable[Plugin]] | None = None
+    gather: Callable[[Reader, Target], object] | None = None
+    """Reads the facts of one target, which `examine` gets from `audit.facts(gather, target)`. It is a
+    module's function and its result can be pickled, so that it can be run in another process."""
+    libraries: tuple[str, ...] = ()
+    """Shell patterns. With these or `signals`, `run` asks the probe only about a process that had loaded
+    such a library, or died of such a signal."""
+    signals: tuple[str, ...] = ()

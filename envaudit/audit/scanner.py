@@ -11,14 +11,16 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from importlib.metadata import EntryPoint
 
-from ..canary.lab import CanaryRunner, Lab, NoRunner
+from ..canary.lab import CanaryRunner, Lab, NoRunner, side_by_side
+from ..host.limits import tight_limits
 from ..host.packages import Owners
 from ..host.root import Root
 from ..linker import Linker
-from ..report.records import ProbeFailure, Report
+from ..report.records import Finding, NotChecked, ProbeFailure, Report
 from ..scenario import Environment
 from . import registry
 from .assemble import assemble
+from .cause.diagnosis import Diagnosis, diagnose
 from .context import Audit
 from .options import Options
 from .probe import Result
@@ -36,11 +38,20 @@ def scan(
     root: Root | None = None,
     targets: Sequence[Target] | None = None,
     progress: Progress | None = None,
+    reading_processes: int = 0,
 ) -> Report:
-    """Audit what the options name. `root` and `targets` take the place of those that they would give."""
+    """Audit what the options name. `root` and `targets` take the place of those that they would give.
+
+    With `reading_processes`, that many other processes gather the probes' facts.
+    """
     started = time.monotonic()
-    registry.select(options.only, options.skip, registry.installed())
+    names = registry.select(options.only, options.skip, registry.installed())
     with open_audit(options, env=env, root=root, targets=targets, progress=progress) as audit:
+        if reading_processes:
+            from .prefetch import prefetch
+
+            gathers = [probe.gather for probe in registry.working() if probe.name in names and probe.gather]
+            prefetch(audit, gathers, reading_processes)
         report = examine(audit)
     return replace(report, seconds=round(time.monotonic() - started, 3))
 
@@ -60,9 +71,19 @@ def open_audit(
     linker = Linker(root)
     found, passed_over = resolve(options, root, variables, linker) if targets is None else (targets, ())
     owners = Owners(root, tuple(target.prefix for target in found if target.prefix))
+    # Canaries inherit this process's limits, whatever their root.
+    if limits := tight_limits(Root()):
+        found = [replace(target, scenario=replace(target.scenario, limits=limits)) for target in found]
     with _open_runner(options, root, variables) as runner:
         yield Audit(
-            options, root, tuple(found), linker, Lab(runner, progress), owners, variables, passed_over
+            options=options,
+            root=root,
+            targets=tuple(found),
+            linker=linker,
+            owners=owners,
+            env=variables,
+            lab=Lab(runner, progress),
+            passed_over=passed_over,
         )
 
 
@@ -85,7 +106,7 @@ class _Worker(threading.Thread):
 
     def __init__(self, point: EntryPoint, audit: Audit) -> None:
         super().__init__(name=point.name, daemon=True)
-        self.results: list[Result | ProbeFailure] = []
+        self.results: list[Result | Diagnosis | ProbeFailure] = []
         self.general = False
         self._audit = audit
         self._probe = None
@@ -100,6 +121,15 @@ class _Worker(threading.Thread):
                 if not isinstance(result, Result):
                     raise TypeError(f"a probe cannot yield {type(result).__name__}")
                 self.results.append(result)
+        findings = [result for result in self.results if isinstance(result, Finding)]
+        diagnoses = side_by_side(self._diagnosed, findings)
+        self.results = [*(result for result in self.results if not isinstance(result, Finding)), *diagnoses]
+
+    def _diagnosed(self, finding: Finding) -> Diagnosis | NotChecked:
+        """If the cause search raises, the finding stands as the probe gave it."""
+        with self._failure_recorded():
+            return diagnose(self._audit, finding, modelled=self.general)
+        return Diagnosis(finding)
 
     @contextlib.contextmanager
     def _failure_recorded(self) -> Iterator[None]:

@@ -2,24 +2,25 @@
 
 from __future__ import annotations
 
+import logging
 import threading
 from collections.abc import Callable, Collection, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
-from typing import Protocol, TypeVar
+from typing import NamedTuple, Protocol, TypeVar
 
-from ..report.records import Remedy, Verdict
+from ..report.records import Experiment, Remedy, Verdict
 from ..report.words import listed
 from .proof import Proof, doubt_about_bindings, doubt_about_failure, doubt_about_pass, experiment
-from .spec import Canary, Outcome, SeenBinding
+from .spec import LOST_DEVICE, Canary, Outcome, SeenBinding
+
+log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 R = TypeVar("R")
 
 # How often a failure that did not repeat is run in all, so that the finding can give its counts.
 INTERMITTENT_RUNS = 5
-LOST_DEVICE = "count devices"
-"""The stage at which a canary fails that passed without a device it `expects`."""
 # Threads only wait for the runner, which has its own limit on processes.
 _WAITERS = 32
 
@@ -43,6 +44,13 @@ class NoRunner:
         return Outcome("unavailable", self.reason, gap="excluded")
 
 
+class FailedTrial(NamedTuple):
+    canary: Canary
+    outcome: Outcome
+    predicted: bool
+    """The failure also follows from the files alone."""
+
+
 class Lab:
     """Runs the canaries of one scan. Equal canaries share one run, whichever probe asks."""
 
@@ -51,6 +59,7 @@ class Lab:
         self._on_start = on_start
         self._runs: dict[tuple[Canary, int], Future[Outcome]] = {}
         self._blocked: set[tuple[str, str]] = set()
+        self._failed_trials: list[FailedTrial] = []
         self._lock = threading.Lock()
 
     @property
@@ -123,6 +132,7 @@ class Lab:
         if first.passed:
             doubts.append(doubt_about_pass(first, suspects))
         else:
+            self._failed_trials.append(FailedTrial(trial, first, otherwise == "predicted"))
             results = self.run_all(controls)
             doubts += [doubt_about_failure(runs, result) for result in results]
             records[:0] = [
@@ -130,7 +140,17 @@ class Lab:
             ]
         doubt = next(filter(None, doubts), "")
         settled: Verdict = "cleared" if first.passed else "confirmed"
-        return Proof(otherwise if doubt else settled, doubt, tuple(records), first)
+        verdict = otherwise if doubt else settled
+        log.debug("verdict on %s: %s %s", trial.label, verdict, doubt)
+        return Proof(verdict, doubt, tuple(records), first)
+
+    def failed_trial(self, experiments: Iterable[Experiment]) -> FailedTrial | None:
+        """The first of these experiments that `prove` ran as a trial and saw fail."""
+        recipes = [each.recipe for each in experiments if each.role == "trial" and each.failures]
+        trials = (
+            t for recipe in recipes if recipe for t in self._failed_trials if t.outcome.recipe == recipe
+        )
+        return next(trials, None)
 
     def try_remedy(
         self, remedy: Remedy, canary: Canary, *, cured: Callable[[Outcome], bool] | None = None
@@ -167,7 +187,11 @@ class Lab:
             try:
                 if self._on_start:
                     self._on_start(canary.label)
-                run.set_result(self._runner.run(canary))
+                outcome = self._runner.run(canary)
+                log.debug(
+                    "canary %s: %s in %.2f s: %s", canary.label, outcome.kind, outcome.seconds, outcome.detail
+                )
+                run.set_result(outcome)
             except BaseException as error:
                 run.set_exception(error)
         return _judged(run.result(), canary.expects)

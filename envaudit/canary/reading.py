@@ -14,7 +14,7 @@ from ..elf import ElfError, ElfFile
 from ..host.root import Root
 from ..kernels.reply import CHANNEL_LOST
 from ..report.records import Crash, Frame, GapKind
-from .spec import Outcome, telling_frame
+from .spec import AT_EXIT, Outcome, telling_frame
 from .stack.crash import crash_of, headline, last_frames, whereabouts
 from .stack.signals import signal_name
 from .stack.space import AddressSpace
@@ -69,7 +69,7 @@ def outcome_of(result: Result, root: Root, limit: float) -> Outcome:
     outcome = _judge(result, replies, death, root, limit, output)
     stages = replies.stages
     if outcome.failed and replies.answer and replies.answer["outcome"] == "passed":
-        stages = [*stages, "exit"]
+        stages = [*stages, AT_EXIT]
     return replace(
         outcome,
         detail=" ".join(outcome.detail.splitlines())[:_LONGEST_DETAIL],

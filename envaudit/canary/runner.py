@@ -176,6 +176,9 @@ class Runner:
             reply_descriptor=descriptor,
             guard=None,
             log_syscalls=False,
+            raised_limits=[
+                each.rlimit for each in scenario.limits if each.raised and each.rlimit is not None
+            ],
             seconds=self._timeout * canary.patience,
             scratch=[],
         )

@@ -10,6 +10,10 @@ from typing import Any
 from ..report.records import Crash, Frame, GapKind, OutcomeKind, Recipe, Step
 from ..scenario import Scenario
 
+AT_EXIT = "exit"
+"""The stage at which a canary fails that had done its work."""
+LOST_DEVICE = "count devices"
+"""The stage at which a canary fails that passed without a device it `expects`."""
 # A crash is named after the first frame outside these, since they only carry out an abort or a copy.
 _MESSENGERS = ("libc.so", "libc-2.", "libpthread", "ld-linux", "ld64.so", "libgcc_s.", "libstdc++.")
 
@@ -97,12 +101,19 @@ class Outcome:
     def gpus(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(d["name"] for d in self.facts.get("devices", ()) if d["gpu"]))
 
-    def fails_like(self, other: Outcome) -> bool:
-        """Whether both failed, in the same manner and at the same stage."""
-        return self.failed and self._manner() == other._manner()
-
-    def _manner(self) -> tuple[object, ...]:
+    @property
+    def manner(self) -> tuple[object, ...]:
+        """Equal for two runs that ended in the same way, at the same stage."""
         return self.kind, self.stage, self.code, self.crash.signal if self.crash else None
+
+    def fails_like(self, other: Outcome) -> bool:
+        return self.failed and self.manner == other.manner
+
+    def got_as_far_as(self, failure: Outcome) -> bool:
+        """Whether it did the work in which the other failed. Finding no device before that is no cure."""
+        begun = [stage for stage in failure.stages if stage not in (AT_EXIT, LOST_DEVICE)]
+        # The name of a stage may hold the path of a copy that has since been replaced.
+        return not begun or begun[-1] in self.stages or len(self.stages) >= len(begun)
 
 
 def telling_frame(crash: Crash) -> Frame | None:

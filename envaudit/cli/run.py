@@ -1,6 +1,7 @@
 """`envaudit run`."""
 
 import contextlib
+import os
 import signal
 import sys
 from typing import TYPE_CHECKING, Annotated
@@ -29,6 +30,10 @@ def command(
             "--bisect", help="After a failure, run it again many times to find the settings at fault."
         ),
     ] = False,
+    vary: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="Bisect, and let a rerun also do without this variable of yours."),
+    ] = None,
     no_gpu: NoGpu = False,
     timeout: Timeout = DEFAULT_TIMEOUT,
 ) -> None:
@@ -39,15 +44,16 @@ def command(
     from ..diagnose.follow import follow
 
     options = Options(no_gpu=no_gpu, timeout=timeout)
+    allowed = _allowed(vary) if vary else []
     with contextlib.ExitStack() as stack:
         stdin = replay = None
-        if bisect:
+        if bisect or allowed:
             from ..diagnose.replay import replayable_input
 
             stdin, replay = stack.enter_context(replayable_input())
         run = follow(words, stdin)
         try:
-            _report(run, options, replay, output)
+            _report(run, options, replay, allowed, output)
         except AuditError as error:
             complain(str(error))
         except KeyboardInterrupt:
@@ -58,7 +64,22 @@ def command(
     raise typer.Exit(run.status)
 
 
-def _report(run: "Run", options: Options, replay: str | None, output: Output) -> None:
+def _allowed(values: list[str]) -> list[str]:
+    """The names in `--vary`. Raises `AuditError` for one that is not set, or that is never taken away."""
+    from ..host.variables import why_kept
+
+    names = [name.strip() for value in values for name in value.split(",") if name.strip()]
+    for name in names:
+        if name not in os.environ:
+            raise AuditError(
+                f"--vary takes the name of a variable that is set, and {name.partition('=')[0]} is not"
+            )
+        if reason := why_kept(name):
+            raise AuditError(f"{name} is never taken away: {reason}")
+    return names
+
+
+def _report(run: "Run", options: Options, replay: str | None, allowed: list[str], output: Output) -> None:
     """A command that worked gets no report, unless an option asks for one."""
     wanted = replay or output.file or output.verbose or output.format != "text"
     stream = sys.stdout if output.file == "-" else sys.stderr
@@ -73,7 +94,7 @@ def _report(run: "Run", options: Options, replay: str | None, output: Output) ->
     from ..diagnose.diagnosis import diagnose
 
     with progress() as on_start:
-        report = diagnose(run, options, replay, on_start)
+        report = diagnose(run, options, replay, allowed, on_start)
     assert report.run
     # As in `yes | head`, SIGPIPE only says that the reader has had enough. Shells keep quiet about it too.
     failed = run.status not in (0, 128 + signal.SIGPIPE)

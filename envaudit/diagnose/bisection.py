@@ -3,42 +3,63 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
-from ..audit.findings import finding, remedy
+from ..audit.cause.candidates import Candidate, names_of, of_plugins, of_variables, remedy_of
+from ..audit.cause.search import Absent, Attempt, Found, search
+from ..audit.findings import finding
+from ..audit.probe import Plugin
 from ..canary.pool import NotRunError
 from ..canary.proof import Proof
 from ..canary.spec import telling_frame
-from ..report.records import Bisection, Evidence, Experiment, Finding, OutcomeKind, Remedy, Role
+from ..host import variables
+from ..report.records import Bisection, Experiment, Finding, OutcomeKind, Remedy, Role
 from ..report.words import counted, listed
+from ..scenario import Scenario
+from ..startup import variables_in
 from . import wording
 from .failure import Failure
 from .rerun import Reruns
-from .search import Absent, Found, search
-from .settings import Candidate
 from .witness import NOT_FOUND
 
-_VERBS = {"entry": "Remove", "variable": "Unset", "manifest": "Disable"}
 # How often the failure and each cure are seen before they are believed. Chance must not pass for a cause.
 _SIGHTINGS = 3
 
 
-class Bisector:
-    def __init__(
-        self,
-        failure: Failure,
-        pool: Sequence[Candidate],
-        reruns: Reruns,
-        own: Sequence[str],
-        spared: Mapping[str, str],
-    ) -> None:
-        """`own` are the variables that the command set by itself for the process that failed."""
-        self._failure, self._pool, self._reruns, self._own = failure, pool, reruns, own
-        self._spared = {name: folder for name, folder in spared.items() if not self._is_tried(name)}
+def candidates(
+    start: Scenario, plugins: Iterable[Plugin], loaded: Collection[str], allowed: Collection[str]
+) -> list[Candidate]:
+    """What a rerun of the user's command may do without.
 
-    def _is_tried(self, name: str) -> bool:
-        return any(candidate.setting.subject == name for candidate in self._pool)
+    Any other variable may be what keeps the command from doing harm, as DRY_RUN does, so it stays unless
+    the user has `allowed` it by name.
+    """
+    manifests = of_plugins(plugins, loaded)
+    known = [
+        name
+        for name in (*variables.relevant(start.env), "PATH")
+        if variables.is_stack_folder(name) or not _folder_named(start, name)
+    ]
+    # A private folder takes the place of its variable, whose entries are the manifests themselves.
+    replaced = {candidate.folder.variable for candidate in manifests if candidate.folder}
+    names = (name for name in (*known, *allowed) if name not in replaced and not variables.why_kept(name))
+    return of_variables(start, names, loaded) + manifests
+
+
+def _folder_named(start: Scenario, name: str) -> str:
+    """The real path of the folder that the variable names. Empty if it names none."""
+    path = os.path.join(start.cwd, start.env.get(name) or "\0")
+    return start.root.realpath(path) if start.root.is_dir(path) else ""
+
+
+class Bisector:
+    """Runs the cause search on the user's command, and says no more than its reruns have shown."""
+
+    def __init__(self, failure: Failure, start: Scenario, pool: Sequence[Candidate], reruns: Reruns) -> None:
+        self._failure, self._start, self._pool, self._reruns = failure, start, pool, reruns
+        tried = {candidate.setting.subject for candidate in pool}
+        self._untried = [name for name in start.env if name not in tried]
 
     def bisect(self) -> tuple[Bisection, Finding | None]:
         try:
@@ -47,8 +68,8 @@ class Bisector:
             return self._counted(Bisection("unsettled", f"Not settled: {error}.")), None
         if not found.cures:
             return self._counted(self._without_cure(found)), None
-        causes = tuple(dict.fromkeys(candidate for cure in found.cures for candidate in cure))
-        ways = " or without ".join(_names(cure) for cure in found.cures)
+        causes = found.causes
+        ways = " or without ".join(names_of(cure) for cure in found.cures)
         summary = f"The environment is the cause: the command works without {ways}."
         if not any(map(self._seen_to_end, found.cures)):
             summary = f"The environment is probably the cause: without {ways}, the command {self._ran_on}."
@@ -75,7 +96,12 @@ class Bisector:
                 "or depends on its terminal, its input, a cache or what it wrote"
             )
         marks = max(n for n in range(len(first) + 1) if first[:n] == again.manner[:n])
-        found = search(self._pool, reruns.without, marks)
+
+        def run(absent: Absent) -> Attempt:
+            ending = reruns.without(absent)
+            return Attempt(ending.succeeded, ending.manner[:marks], bool(ending.crash))
+
+        found = search(self._pool, run)
         for _ in range(_SIGHTINGS - 1) if found.cures else ():
             if not all(reruns.again(cure).succeeded for cure in found.cures) or reruns.again(()).succeeded:
                 raise NotRunError("the failure is intermittent: equal runs ended differently")
@@ -84,33 +110,38 @@ class Bisector:
     def _without_cure(self, found: Found) -> Bisection:
         crash = self._failure.crash
         frame = telling_frame(crash) if crash else None
-        doubtful = [
-            candidate
-            for candidate, ending in found.needed
-            if not (ending.loader_error or ending.status == NOT_FOUND)
-            or (frame and frame.library in candidate.files)
-            or (self._failure.loader_error and candidate.files)
-        ]
-        if doubtful:
-            text = f"it fails this way only with {_names(doubtful)}, and in another way without"
+
+        def may_be_the_cause(candidate: Candidate) -> bool:
+            """It is not, if the command merely cannot start without it."""
+            ending = self._reruns.without((candidate,))
+            if not ending.loader_error and ending.status != NOT_FOUND:
+                return True
+            crashed_in_it = frame is not None and frame.library in candidate.files
+            return crashed_in_it or bool(self._failure.loader_error and candidate.files)
+
+        if doubtful := list(filter(may_be_the_cause, found.needed)):
+            text = f"it fails this way only with {names_of(doubtful)}, and in another way without"
             return Bisection("unsettled", f"Not settled: {text}.")
-        if self._own:
-            text = f"the command itself sets {listed(self._own, 4)}; bisect the program that it starts"
+        if own := self._set_by_the_command():
+            text = f"the command itself sets {listed(own, 4)}; bisect the program that it starts"
             return Bisection("unsettled", f"No outside setting is the cause, but {text}.")
-        if suspects := [name for name, folder in self._spared.items() if self._points_into(folder)]:
-            text = f"the failure lies in the folder of {listed(suspects)}, which is never taken away"
-            return Bisection(
-                "unsettled", f"Not settled: {text}. Try `env -u {suspects[0]}` before the command."
-            )
-        untried = f" Not tried without {listed(self._spared, 6)}." if self._spared else ""
-        tried = counted(len(self._pool), "setting")
-        needed = [candidate for candidate, _ in found.needed]
-        but = f", apart from {_names(needed)}, which it needs in order to start" if needed else ""
-        return Bisection(
-            "not-environment",
-            f"The environment is not the cause: the command fails in the same way without its {tried}{but}."
-            + untried,
-        )
+        allowable = (name for name in self._untried if not variables.why_kept(name))
+        if suspects := [name for name in allowable if self._points_into(_folder_named(self._start, name))]:
+            text = f"the failure lies in the folder of {listed(suspects)}, which was not taken away"
+            return Bisection("unsettled", f"Not settled: {text}. `--vary {suspects[0]}` allows that.")
+        summary = f"The command fails in the same way without {counted(len(self._pool), 'setting')}"
+        if found.needed:
+            summary += f", apart from {names_of(found.needed)}, which it needs in order to start"
+        summary += ", so what is known to affect loading or the GPU stack is not the cause."
+        if masks := [name for name in variables.relevant(self._start.env) if name in self._untried]:
+            summary += f" Not tried without {listed(masks, 6)}."
+        return Bisection("not-environment", f"{summary} `--vary NAME` tries a variable of your own.")
+
+    def _set_by_the_command(self) -> list[str]:
+        """The variables that the failed process had with another value than the command was given."""
+        death = self._failure.death
+        inner = variables.relevant(variables_in(death["environ"])) if death else {}
+        return [name for name, value in inner.items() if self._start.env.get(name) != value]
 
     def _points_into(self, folder: str) -> bool:
         """Whether the failure lies in this folder, and the program does not."""
@@ -136,30 +167,25 @@ class Bisector:
             subject,
             "error",
             proof,
-            f"The command fails because of {_names(causes)}",
+            f"The command fails because of {names_of(causes)}",
             cause=_cause(causes),
             files=[*manifests, *(path for candidate in causes for path in candidate.files)],
-            evidence=[_evidence(candidate) for candidate in causes],
+            evidence=[candidate.evidence for candidate in causes],
             remedies=map(self._remedy, cures),
         )
-        return replace(result, target=self._failure.program)
+        return replace(result, target=self._failure.program, cause_kind="files" if manifests else "setting")
 
     def _cured(self, cure: Absent, role: Role) -> Experiment:
-        record = _experiment(f"without {_names(cure)}", role, Failure(0), _SIGHTINGS)
+        record = _experiment(f"without {names_of(cure)}", role, Failure(0), _SIGHTINGS)
         return record if self._seen_to_end(cure) else replace(record, detail=self._ran_on)
 
     def _remedy(self, cure: Absent) -> Remedy:
-        steps = (f"{_VERBS[each.setting.kind]} {each.name}" for each in cure)
         lost = listed(os.path.basename(each.files[0]) for each in cure if each.setting.kind == "manifest")
-        plain = remedy("; ".join(steps), *(candidate.off for candidate in cure), loses=lost)
+        plain = remedy_of(*(candidate.off for candidate in cure), loses=lost)
         # `fix` carries out the remedies of a scan, and no scan finds this one.
         return replace(
             plain, tested=self._seen_to_end(cure), automatic=False, experiments=(self._cured(cure, "remedy"),)
         )
-
-
-def _names(candidates: Sequence[Candidate]) -> str:
-    return listed(candidate.name for candidate in candidates)
 
 
 def _cause(causes: Absent) -> str:
@@ -169,13 +195,6 @@ def _cause(causes: Absent) -> str:
         if each.files
     ]
     return "; ".join(supplied) + "." if supplied else "How it brings the failure about is not established."
-
-
-def _evidence(candidate: Candidate) -> Evidence:
-    setting = candidate.setting
-    return Evidence(
-        "manifest" if setting.kind == "manifest" else "variable", candidate.name, name=setting.subject
-    )
 
 
 def _experiment(label: str, role: Role, ending: Failure, runs: int) -> Experiment:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import signal
 import time
+from collections.abc import Collection
 from dataclasses import replace
 
 from ..audit import registry
@@ -12,19 +13,16 @@ from ..audit.context import Audit
 from ..audit.options import Options
 from ..audit.scanner import Progress, examine, open_audit
 from ..host.root import Root
-from ..host.variables import relevant
 from ..linker import Linker
 from ..report.records import Bisection, CommandRun, Culprit, Evidence, Finding, Report
 from ..scenario import Environment, Scenario
-from ..startup import variables_in
 from ..triage import known_causes
 from . import wording
-from .bisection import Bisector
+from .bisection import Bisector, candidates
 from .failure import Failure, failure_of
 from .follow import Run
 from .loader_messages import last_loader_message, without_loader_messages
 from .rerun import Reruns
-from .settings import candidates, spared
 from .subject import probes_for, target_of
 from .success import plain_report, unseen
 from .ties import may_be_the_trap, may_explain, tie
@@ -35,9 +33,16 @@ _FROM_OUTSIDE = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGKILL, s
 
 
 def diagnose(
-    run: Run, options: Options, replay: str | None = None, progress: Progress | None = None
+    run: Run,
+    options: Options,
+    replay: str | None = None,
+    allowed: Collection[str] = (),
+    progress: Progress | None = None,
 ) -> Report:
-    """With `replay`, the path from which reruns take their input, the command is also bisected."""
+    """With `replay`, the path from which reruns take their input, the command is also bisected.
+
+    `allowed` names the user's own variables that a rerun may do without.
+    """
     started, root, sighting = time.monotonic(), Root(), run.sighting
     start = Scenario(root, None, Environment(run.env), cwd=_working_folder())
     failure = failure_of(sighting["pid"], sighting["status"], sighting["deaths"], root)
@@ -53,7 +58,7 @@ def diagnose(
         if replay is not None:
             seconds = max(options.timeout, _PATIENCE * run.seconds)
             with Reruns(run.argv, start, replay, seconds, progress) as reruns:
-                bisection, blamed = _bisect(audit, failure, start, reruns)
+                bisection, blamed = _bisect(audit, failure, start, reruns, allowed)
             findings = _with_blamed(findings, _owned(blamed, audit)) if blamed else findings
         record = _record(run, failure, audit)
     hint = (
@@ -132,7 +137,7 @@ def _conclusion(findings: list[Finding], failure: Failure) -> str:
 
 
 def _bisect(
-    audit: Audit, failure: Failure, start: Scenario, reruns: Reruns
+    audit: Audit, failure: Failure, start: Scenario, reruns: Reruns, allowed: Collection[str]
 ) -> tuple[Bisection, Finding | None]:
     if failure.succeeded:
         return Bisection("unsettled", "There is nothing to bisect: the command succeeded."), None
@@ -141,9 +146,7 @@ def _bisect(
     offers = (p.plugins(audit, t) for t in audit.targets for p in registry.working() if p.plugins)
     plugins = [plugin for offer in offers for plugin in offer]
     loaded = (*failure.libraries, *failure.unloaded) if failure.death else [p.library for p in plugins]
-    inner = relevant(variables_in(failure.death["environ"])) if failure.death else {}
-    own = [name for name, value in inner.items() if start.env.get(name) != value]
-    return Bisector(failure, candidates(start, plugins, loaded), reruns, own, spared(start)).bisect()
+    return Bisector(failure, start, candidates(start, plugins, loaded, allowed), reruns).bisect()
 
 
 def _with_blamed(findings: list[Finding], blamed: Finding) -> list[Finding]:

@@ -5,13 +5,13 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Sequence
 
+from ..audit.cause.candidates import Candidate, without
 from ..canary.caches import caches_off
 from ..canary.pool import NotRunError, Pool
 from ..canary.supervisor.messages import Job
 from ..canary.workspace import Workspace
 from ..scenario import Scenario
 from .failure import Failure, failure_of
-from .settings import Candidate, without
 from .witness import NOT_FOUND
 
 MOST_RUNS = 200
@@ -87,6 +87,7 @@ class Reruns:
             reply_descriptor=None,
             guard=None,
             log_syscalls=True,
+            raised_limits=[],
             seconds=self.seconds,
             scratch=[os.fsencode(workspace.path)],
         )

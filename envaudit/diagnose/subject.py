@@ -8,10 +8,10 @@ import re
 from dataclasses import replace
 
 from ..audit import registry
+from ..audit.probe import Probe
 from ..audit.target import Target
 from ..audit.targets.running import as_loaded
 from ..audit.targets.wrapper import find_program
-from ..data import read_table
 from ..host.process import MappedFile, RunningProcess
 from ..linker import Linker
 from ..scenario import Open, Scenario
@@ -54,18 +54,17 @@ def target_of(failure: Failure, command: str, start: Scenario, linker: Linker) -
 
 def probes_for(failure: Failure) -> tuple[str, ...]:
     """A probe of a stack that the process never loaded cannot explain its end, and might touch a GPU."""
-    rows = {row["probe"]: row for row in read_table(__file__, "subjects.toml")["subject"]}
     names = [os.path.basename(path) for path in (*failure.libraries, *failure.unloaded)]
 
-    def concerned(probe: str) -> bool:
-        if probe not in rows or (failure.crash and not failure.death):
+    def is_concerned(probe: Probe) -> bool:
+        untraced_crash = failure.crash and not failure.death
+        if untraced_crash or not (probe.libraries or probe.signals):
             return True
-        signalled = failure.crash is not None and failure.crash.signal in rows[probe].get("signals", ())
-        return signalled or any(
-            fnmatch.filter(names, pattern) for pattern in rows[probe].get("libraries", ())
-        )
+        signalled = failure.crash is not None and failure.crash.signal in probe.signals
+        return signalled or any(fnmatch.filter(names, pattern) for pattern in probe.libraries)
 
-    return tuple(filter(concerned, registry.installed()))
+    unconcerned = {probe.name for probe in registry.working() if not is_concerned(probe)}
+    return tuple(name for name in registry.installed() if name not in unconcerned)
 
 
 def _program(scenario: Scenario) -> Target:

@@ -13,4 +13,5 @@ PROBE = Probe(
     summary="the stacks of all probes in one process, in both orders",
     examine=examine,
     pages=Path(__file__).with_name("rules"),
+    libraries=("libOpenCL*", "libvulkan*", "libEGL*", "libtriton*", "libamd_comgr*", "libnvrtc*", "libLLVM*"),
 )

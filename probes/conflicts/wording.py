@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from envaudit.canary.lab import LOST_DEVICE
-from envaudit.canary.spec import Outcome
+from envaudit.canary.spec import LOST_DEVICE, Outcome
 
 _VERBS = {
     "signal": ("crash", "crashes"),

@@ -113,4 +113,5 @@ PROBE = Probe(
     examine,
     Path(__file__).with_name("rules"),
     components,
+    libraries=("libcuda*", "libnvidia-*", "libnvrtc*", "libnvJitLink*", "libcudnn*", "libcublas*"),
 )

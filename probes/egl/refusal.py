@@ -58,6 +58,7 @@ def _refusal(bench: Bench, vendor: Vendor) -> Finding | None:
         f"EGL programs fail: {vendor.label} can initialise no display",
         target=stack.target,
         cause=cause,
+        established=False,
         files=[*vendor.files, renderer],
         evidence=[Evidence("log", f"it printed: {said[0][:300]}")] if said else [],
         remedies=[cure],

@@ -29,4 +29,5 @@ PROBE = Probe(
     "Libraries that change the floating-point state, and compilers whose code raises SIGFPE",
     examine,
     Path(__file__).with_name("rules"),
+    signals=("SIGFPE",),
 )

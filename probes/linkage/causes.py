@@ -7,13 +7,13 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from envaudit.audit.cause.copies import Copies, Copy, supplies
 from envaudit.audit.names import namespace, stable
 from envaudit.elf import ElfError, ElfFile
 from envaudit.linker import Failure, Linker, Loaded, Process
 from envaudit.linker.loader import release_of
 
 from .cases import Case
-from .copies import Copies, Copy
 
 _FEW = 3
 
@@ -124,7 +124,7 @@ def _share_out(
     for name, provider in requester.needs.items():
         for copy in copies.of(name, process, requester):
             if copy.elf is not provider.elf and (
-                supplied := [f for f in failures if _supplies(copy.elf, [f])]
+                supplied := [f for f in failures if supplies(copy.elf, [f])]
             ):
                 unmet.setdefault(provider, []).extend(supplied)
                 failures = [failure for failure in failures if failure not in supplied]
@@ -175,7 +175,7 @@ def _too_old(linker: Linker, copies: Copies, symptom: Symptom, provider: Loaded)
     needs = requester.needs.items() if requester else ()
     name = next((name for name, needed in needs if needed is provider), provider.name)
     others = [copy for copy in copies.working(name, process, requester) if copy.elf is not provider.elf]
-    good = next((copy for copy in others if _supplies(copy.elf, failures)), None)
+    good = next((copy for copy in others if supplies(copy.elf, failures)), None)
     if good and good.place:
         rule = "shadowed-library"
     elif (
@@ -193,18 +193,6 @@ def _uncached(linker: Linker, copy: Copy) -> bool:
     folders = map(linker.root.realpath, (*linker.configured_folders, *(loader.folders if loader else ())))
     named = copy.elf.soname and os.path.basename(copy.path).startswith(copy.elf.soname)
     return bool(named) and not copy.place and linker.root.realpath(copy.folder) in folders
-
-
-def _supplies(elf: ElfFile, failures: Sequence[Failure]) -> bool:
-    try:
-        return all(
-            failure.version in elf.version_names
-            if failure.kind == "missing-version"
-            else elf.defines(failure.name, failure.version)
-            for failure in failures
-        )
-    except ElfError:
-        return False
 
 
 def _refusal(linker: Linker, copies: Copies, case: Case, process: Process, failure: Failure) -> Symptom:

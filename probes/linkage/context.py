@@ -7,11 +7,11 @@ import os
 import re
 from collections.abc import Iterator
 
+from envaudit.audit.cause.copies import Copies
 from envaudit.linker import Linker
 from envaudit.scenario import Scenario
 
 from .causes import Symptom
-from .copies import Copies
 
 # The folders that many applications share (the Filesystem Hierarchy Standard, and Debian's multiarch).
 _SHARED = re.compile(

@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterator
 from dataclasses import replace
 
+from envaudit.audit.cause.copies import Copies
 from envaudit.audit.context import Audit
 from envaudit.audit.findings import finding
 from envaudit.audit.probe import Result
@@ -17,7 +18,6 @@ from envaudit.report.words import counted, listed
 from . import inventory, wording
 from .cases import Case, cases_of
 from .causes import Symptom, symptoms_of
-from .copies import Copies
 from .duplicates import duplicate_finding
 from .faults import Fault, group
 from .remedies import remedies_for

@@ -6,12 +6,12 @@ import os
 import re
 from functools import cached_property
 
+from envaudit.audit.cause.copies import Copies
 from envaudit.audit.names import family, stem
 from envaudit.linker import Linker
 
 from .causes import Symptom
 from .context import Context
-from .copies import Copies
 from .survey import Survey
 
 _INITIALS = 5

@@ -5,11 +5,11 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Iterator
 
+from envaudit.audit.cause.copies import Copies
 from envaudit.linker import Loaded, Process
 from envaudit.report.records import Item
 
 from .causes import Symptom
-from .copies import Copies
 
 
 def items(target: str | None, copies: Copies, loaded: Iterable[tuple[Loaded, Process]]) -> Iterator[Item]:

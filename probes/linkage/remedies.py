@@ -7,6 +7,7 @@ import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from envaudit.audit.cause.copies import Copy
 from envaudit.audit.context import Audit
 from envaudit.audit.findings import advice, command, remedy
 from envaudit.canary.spec import Canary
@@ -17,7 +18,6 @@ from envaudit.scenario import Open, Scenario
 
 from .cases import Case
 from .causes import Symptom
-from .copies import Copy
 from .faults import Fault
 from .packages import package_remedies
 from .trial import canary_for, words_of

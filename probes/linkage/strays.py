@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from envaudit.audit.cause.copies import Copies, Copy
 from envaudit.linker import Failure, Linker, Loaded
 
 from .causes import Symptom
-from .copies import Copies, Copy
 
 
 def with_strays_blamed(linker: Linker, copies: Copies, symptom: Symptom) -> Iterator[Symptom]:

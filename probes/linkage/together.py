@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from envaudit.audit.cause.copies import Copies
 from envaudit.elf import ElfError, ElfFile
 from envaudit.linker import Linker, Process
 
 from .cases import Case
 from .causes import Symptom, symptoms_of
-from .copies import Copies
 from .duplicates import identical
 
 

@@ -7,6 +7,7 @@ from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
 
+from envaudit.audit.cause.copies import Copies
 from envaudit.audit.names import is_bundled
 from envaudit.audit.target import Target
 from envaudit.host.devices import gpus
@@ -15,7 +16,6 @@ from envaudit.report.records import Severity
 
 from .causes import Symptom
 from .context import Context
-from .copies import Copies
 from .extras import Extras
 from .optional import how_imported, opening_is_guarded, top_package
 from .stacks import driver_vendor

@@ -49,4 +49,5 @@ PROBE = Probe(
     pages=Path(__file__).with_name("rules"),
     components=lambda audit, target: components(audit, API, target),
     plugins=lambda audit, target: plugins(audit, API, target),
+    libraries=("libOpenCL*",),
 )

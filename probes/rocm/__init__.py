@@ -12,4 +12,5 @@ PROBE = Probe(
     examine,
     Path(__file__).with_name("rules"),
     components,
+    libraries=("libhsa-runtime*", "libamdhip*", "libamd_comgr*", "libhiprtc*", "librocblas*"),
 )

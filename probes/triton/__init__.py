@@ -12,4 +12,5 @@ PROBE = Probe(
     examine,
     Path(__file__).with_name("rules"),
     components,
+    libraries=("libtriton*",),
 )

@@ -49,7 +49,6 @@ def test_an_entry_that_the_program_only_needs_is_not_blamed(tmp_path, folders):
     app = program(tmp_path / "app", NULL_DEREFERENCE, library(folders[7] / "libpart.so", GOOD))
     answer = run_json(app, bisect=True, env=search_path(folders))
     assert (answer["run"]["bisection"]["result"], answer["findings"]) == ("not-environment", [])
-    assert "The environment is not the cause" in answer["run"]["bisection"]["summary"]
 
 
 def test_a_preload_and_a_variable_that_fail_only_together(tmp_path):
@@ -57,7 +56,9 @@ def test_a_preload_and_a_variable_that_fail_only_together(tmp_path):
     preloads = [library(tmp_path / "libidle.so", "int idle;"), library(tmp_path / "libhook.so", source)]
     app = program(tmp_path / "app", USER, library(tmp_path / "libpart.so", GOOD), f"-Wl,-rpath,{tmp_path}")
     answer = run_json(
-        app, bisect=True, env={"LD_PRELOAD": " ".join(map(str, preloads)), "APP_MODE": "hunter2"}
+        app,
+        options=["--vary", "APP_MODE"],
+        env={"LD_PRELOAD": " ".join(map(str, preloads)), "APP_MODE": "hunter2"},
     )
     assert causes(answer) == {("LD_PRELOAD", str(preloads[1])), ("APP_MODE", "")}
     assert len(remedies_tested(answer.one("run.environment"))) == 2
@@ -102,7 +103,34 @@ def test_a_variable_that_was_never_taken_away_is_named(tmp_path, folder, result)
     (tmp_path / "output").mkdir()
     bisection = run_json(app, bisect=True, env={"A_FOLDER": tmp_path / folder})["run"]["bisection"]
     assert bisection["result"] == result
-    assert "A_FOLDER" in bisection["summary"]
+    assert ("A_FOLDER" in bisection["summary"]) == (result == "unsettled")
+
+
+def test_only_variables_of_the_stack_are_taken_from_the_command(tmp_path):
+    """A job that is safe to repeat is not safe to run without its own variables."""
+    own = {
+        "DRY_RUN": "1",
+        "RUN_ID": "run2",
+        "LD_ENV": "staging",
+        "RESULTS_PATH": "a:b",
+        "MESA_DIR": tmp_path,
+        "XDG_DATA_HOME": tmp_path / "data",
+        "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
+        "CUDA_MPS_PIPE_DIRECTORY": "/nowhere",
+        "POCL_DEVICES": "basic",
+    }
+    script = f'echo {" ".join(f"${name}" for name in own)} >> own; echo "$OMP_NUM_THREADS" >> stack; exit 1'
+    run_json("sh", "-c", script, bisect=True, cwd=tmp_path, env={**own, "OMP_NUM_THREADS": "3"})
+    assert set((tmp_path / "own").read_text().splitlines()) == {" ".join(map(str, own.values()))}
+    assert set((tmp_path / "stack").read_text().splitlines()) == {"3", ""}
+
+
+@pytest.mark.parametrize("name", ["CUDA_VISIBLE_DEVICES", "HOME", "NOT_SET_ANYWHERE"])
+def test_consent_to_a_variable_that_cannot_be_taken_away_is_refused_before_the_run(tmp_path, name):
+    env = {"CUDA_VISIBLE_DEVICES": "1", "HOME": tmp_path}
+    done = envaudit("run", "--vary", name, "--", "touch", "ran", cwd=tmp_path, env=env)
+    assert (done.returncode, (tmp_path / "ran").exists()) == (2, False)
+    assert name in done.stderr
 
 
 def test_what_a_script_sets_by_itself_is_named(tmp_path):

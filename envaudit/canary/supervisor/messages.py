@@ -41,6 +41,8 @@ class Job(_OptionalJob):
     guard: Guard | None
     log_syscalls: bool
     """Record what each process prints and loads, for its `Death`."""
+    raised_limits: list[int]
+    """The resource limits to raise to their hard values."""
     seconds: float
     scratch: list[bytes]
     """Files and folders to remove if the scan goes away."""

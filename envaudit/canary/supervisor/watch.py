@@ -144,6 +144,9 @@ def _prepare(job: Job, output: int, replies: int, traced: bool) -> None:
     # A limit of 0 does not stop a core that is piped to a handler. The kernel takes 1 to mean none at all.
     no_core = 1 if resource.getrlimit(resource.RLIMIT_CORE)[1] else 0
     resource.setrlimit(resource.RLIMIT_CORE, (no_core, no_core))
+    for number in job["raised_limits"]:
+        hard = resource.getrlimit(number)[1]
+        resource.setrlimit(number, (hard, hard))
     if job["user"]:
         uid, gid, groups = job["user"]
         os.setgroups(groups)

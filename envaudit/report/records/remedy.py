@@ -14,6 +14,7 @@ ChangeKind = Literal[
     "remove-entry",
     "disable-manifest",
     "write-manifest",
+    "raise-limit",
     "update-package",
     "install-package",
     "reinstall-package",
@@ -36,6 +37,7 @@ class Change:
     | prepend-entry, remove-entry  | a list variable     | the entry                                    |
     | disable-manifest             | the manifest's path |                                              |
     | write-manifest               | the manifest's path | its new text                                 |
+    | raise-limit                  | such as "ulimit -v" |                                              |
     | ...-package                  | name or requirement | the manager: rpm, dpkg, pacman, conda or pip |
     | command                      | a shell command     |                                              |
     | advice                       | a sentence          |                                              |
