@@ -3,6 +3,7 @@
 import os
 import pty
 import subprocess
+import sys
 
 import pytest
 
@@ -125,6 +126,7 @@ def test_an_ascii_terminal_gets_marks_that_it_can_show(broken):
 
 
 def test_help_loads_neither_rich_nor_the_engine():
-    imported = envaudit("--help", env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr.split()
+    command = [sys.executable, "-X", "importtime", "-m", "envaudit", "--help"]
+    imported = subprocess.run(command, capture_output=True, text=True, check=True).stderr.split()
     assert "typer" in imported
     assert not {"rich", "envaudit.linker", "envaudit.api", "elftools"} & set(imported)
