@@ -8,8 +8,8 @@ from typing import Any
 
 from ..audit.findings import remedy
 from ..data import read_table
+from ..host.packages.metadata import Manager
 from ..report.records import Change, Finding
-from .parcel import Manager
 
 
 def advised(finding: Finding, manager: Manager, *, breaks_installed: bool) -> Finding:

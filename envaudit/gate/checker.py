@@ -1,4 +1,4 @@
-"""The course of a check: lay the packages over a root, scan it, and keep what they bring about."""
+"""Runs a check: lays the packages over a root, scans it, and keeps the findings that they cause."""
 
 from __future__ import annotations
 
@@ -20,12 +20,12 @@ from ..report.records import Checked, Culprit, Finding, NotChecked, Package, Rep
 from ..report.words import counted, listed
 from ..scenario import Environment, Open, Scenario
 from .advice import advised
+from .attribution import INSTALLED, Attribution, unavoidable
 from .clashes import clashes
 from .consumers import consumers, losses
 from .dependencies import Dependencies
-from .own_rules import combined, own_results, to_prove
-from .regressions import Regression, doubtful_consumers, regressions
-from .sifting import INSTALLED, Sieve, unavoidable
+from .packager_rules import combined, packager_results, to_prove
+from .regressions import Regression, regressions, suspected_consumers
 from .staging import Side, Stage, staged
 from .vendors import as_shipped, dropped_vendors
 from .wheels import Wheels
@@ -45,7 +45,7 @@ def check(
     env: Mapping[str, str] | None = None,
     progress: Progress | None = None,
 ) -> Report:
-    """`required` probes run even where the packages give no reason to."""
+    """Report what installing these package files would break. `required` probes always run."""
     started, env = time.monotonic(), os.environ if env is None else env
     allowed = registry.select(options.only, options.skip, registry.installed())
     base = root_for(options)
@@ -98,25 +98,25 @@ def _judged(stage: Stage, scanner: _Scanner, candidates: Sequence[str]) -> Repor
     dependencies = Dependencies(stage)
     affected, gaps = unavoidable(stage, dependencies, regressions(stage, candidates))
     broken = [each for each in affected if not each.unless]
-    label = listed((parcel.name for parcel in stage.transaction.replaces), 2)
+    label = listed((package.name for package in stage.transaction.replaces), 2)
     wheels = Wheels(stage, label, scanner.env)
     others = [path for path in stage.binaries if path not in wheels.imported]
     groups = {label: others, INSTALLED: sorted({each.consumer for each in broken})}
-    own = list(own_results(stage))
+    own = list(packager_results(stage))
     packagers = [result for result in own if isinstance(result, Finding)]
     first = to_prove(stage, packagers) if scanner.options.execute else ()
     report = scanner.scan(stage.after, groups, first, wheels.target)
     earlier = scanner.scan(stage.before, {}) if scanner.covers_host and report.findings else Report()
-    findings = combined([as_shipped(stage, each) for each in wheels.weighed(report.findings)], packagers)
-    sifted = list(Sieve(stage, dependencies, broken).sift(findings, earlier.findings))
-    sifted += doubtful_consumers([each for each in affected if each.unless])
-    sifted += [*clashes(stage, dependencies), *dropped_vendors(stage, dependencies)]
-    results = [*own, *report.checked, *report.not_checked, *gaps, *sifted]
+    findings = combined([as_shipped(stage, each) for each in wheels.adjusted(report.findings)], packagers)
+    caused = list(Attribution(stage, dependencies, broken).results(findings, earlier.findings))
+    caused += suspected_consumers([each for each in affected if each.unless])
+    caused += [*clashes(stage, dependencies), *dropped_vendors(stage, dependencies)]
+    results = [*own, *report.checked, *report.not_checked, *gaps, *caused]
     results.append(Checked("linkage", _reach(len(candidates))))
     shown = dict.fromkeys(result for result in results if not isinstance(result, Finding))
     return replace(
         report,
-        findings=_finished(stage, [result for result in sifted if isinstance(result, Finding)], affected),
+        findings=_finished(stage, [result for result in caused if isinstance(result, Finding)], affected),
         checked=tuple(r for r in shown if isinstance(r, Checked) and r.target != INSTALLED),
         not_checked=tuple(
             r for r in shown if isinstance(r, NotChecked) and (r.target != INSTALLED or r.kind == "blocked")
@@ -152,13 +152,15 @@ def _finished(stage: Stage, findings: Sequence[Finding], broken: Sequence[Regres
     finished = []
     for finding in findings:
         paths = [culprit.path for culprit in finding.culprits]
-        parcel = next(filter(None, map(added.get, paths)), next(iter(stage.transaction.replaces)))
+        package = next(filter(None, map(added.get, paths)), next(iter(stage.transaction.replaces)))
         culprits = tuple(Culprit(path, _owner(stage, path, owners.get(path))) for path in paths)
         breaks = any((edge.source, edge.name) in victims for edge in finding.evidence)
-        finished.append(advised(replace(finding, culprits=culprits), parcel.manager, breaks_installed=breaks))
+        finished.append(
+            advised(replace(finding, culprits=culprits), package.manager, breaks_installed=breaks)
+        )
     return tuple(merge(finished))
 
 
 def _owner(stage: Stage, path: str | None, installed: Package | None) -> Package | None:
-    parcel = stage.transaction.added.get(path or "")
-    return parcel.package if parcel else installed
+    package = stage.transaction.added.get(path or "")
+    return package.as_owner if package else installed

@@ -11,11 +11,11 @@ from pathlib import Path
 from ..audit.findings import finding
 from ..audit.targets.files import ELF_MAGIC
 from ..host.packages.dpkg import Dpkg
+from ..host.packages.metadata import Digest, PackageInfo
 from ..host.packages.rpmheader import HeaderError
 from ..report.records import Evidence, Finding, NotChecked
 from ..report.words import listed
 from .dependencies import Dependencies
-from .parcel import Digest, Parcel
 from .staging import Stage
 from .store import Member
 from .transaction import destination, refers_to, rule_each_other_out
@@ -23,16 +23,18 @@ from .transaction import destination, refers_to, rule_each_other_out
 _SHOWN, _CHUNK = 10, 1 << 20
 _REFUSING = ("rpm", "dpkg")
 
-_Clash = tuple[Parcel, Parcel, str]
+_Clash = tuple[PackageInfo, PackageInfo, str]
 """The new package whose copy is in place, the other package, and the real path."""
 
 
 def clashes(stage: Stage, dependencies: Dependencies) -> Iterator[Finding | NotChecked]:
-    for parcel, rival in stage.transaction.rivals.items():
+    for package, conflicting in stage.transaction.left_out.items():
         yield NotChecked(
-            "linkage", f"{parcel} conflicts with {rival}, and is left out: check it apart", kind="blocked"
+            "linkage",
+            f"{package} conflicts with {conflicting}, and is left out: check it apart",
+            kind="blocked",
         )
-    pairs: dict[tuple[Parcel, Parcel], list[str]] = {}
+    pairs: dict[tuple[PackageInfo, PackageInfo], list[str]] = {}
     for new, other, path in (*_among_the_new(stage), *_with_the_installed(stage)):
         # One package for two architectures is upgraded as one, and dpkg lets Replaces settle a shared path.
         twins = new.name == other.name and new.manager != "tree"
@@ -40,7 +42,7 @@ def clashes(stage: Stage, dependencies: Dependencies) -> Iterator[Finding | NotC
             pairs.setdefault((new, other), []).append(path)
     for (new, other), paths in pairs.items():
         paths.sort()
-        if why := _excuse(stage, dependencies, new, other):
+        if why := _why_allowed(stage, dependencies, new, other):
             what = f"{new} and {other} both have {listed(paths, 2)}"
             yield NotChecked("package", f"{what}, and only the copy in {new.name} is judged: {why}")
         else:
@@ -48,7 +50,7 @@ def clashes(stage: Stage, dependencies: Dependencies) -> Iterator[Finding | NotC
 
 
 def _among_the_new(stage: Stage) -> Iterator[_Clash]:
-    for path, claims in stage.transaction.laid.items():
+    for path, claims in stage.transaction.shipped_by.items():
         new, member = claims[-1]
         for other, copy in claims[:-1]:
             if other is not new and _differ(new, member, _digest(copy), _start(copy)):
@@ -57,7 +59,7 @@ def _among_the_new(stage: Stage) -> Iterator[_Clash]:
 
 def _with_the_installed(stage: Stage) -> Iterator[_Clash]:
     done, root = stage.transaction, stage.before.root
-    taken = {path for path in done.laid if root.exists(path) or root.readlink(path) is not None}
+    taken = {path for path in done.shipped_by if root.exists(path) or root.readlink(path) is not None}
     names, dpkg = set(map(os.path.basename, taken)), Dpkg(root)
     staying = (p for manager in done.installed for p in done.afterwards(manager) if p not in done.replaces)
     for old in staying if taken else ():
@@ -67,7 +69,7 @@ def _with_the_installed(stage: Stage) -> Iterator[_Clash]:
             real = {p: entry for p in paths if (entry := root.entry(destination(dpkg, p, old))) in taken}
             shipped = old.shipped() if real else {}
             for path, entry in real.items():
-                new, member = done.laid[entry][-1]
+                new, member = done.shipped_by[entry][-1]
                 # dpkg hands an obsolete conffile over, and rpm ignores a file that is owned but not shipped.
                 contested = path in shipped if old.manager == "rpm" else path not in old.settings
                 if new.manager == old.manager and contested and not root.is_dir(entry):
@@ -76,8 +78,8 @@ def _with_the_installed(stage: Stage) -> Iterator[_Clash]:
                         yield new, old, entry
 
 
-def _differ(new: Parcel, member: Member, other: Digest, other_start: bytes) -> bool:
-    """dpkg refuses even an equal copy. Of a 32-bit and a 64-bit ELF file, rpm takes one without a word."""
+def _differ(new: PackageInfo, member: Member, other: Digest, other_start: bytes) -> bool:
+    """Whether two copies conflict. For dpkg even equal ones do; for rpm a 32-bit and a 64-bit one do not."""
     if new.manager == "dpkg":
         return True
     starts = {_start(member), other_start}
@@ -96,7 +98,7 @@ def _digest(member: Member, algorithm: str = "sha256") -> Digest:
 
 
 def _start(member: Member) -> bytes:
-    """As far as an ELF file's class."""
+    """The first bytes, up to an ELF file's class."""
     if member.link is not None or member.content is None:
         return b""
     with contextlib.suppress(OSError), open(member.content, "rb") as file:
@@ -104,7 +106,9 @@ def _start(member: Member) -> bytes:
     return b""
 
 
-def _excuse(stage: Stage, dependencies: Dependencies, new: Parcel, other: Parcel) -> str | None:
+def _why_allowed(
+    stage: Stage, dependencies: Dependencies, new: PackageInfo, other: PackageInfo
+) -> str | None:
     """Why the shared path is no mistake that the package manager would refuse."""
     if new.manager != other.manager or new.manager not in _REFUSING:
         return "the one that is installed last overwrites the other"
@@ -117,7 +121,7 @@ def _excuse(stage: Stage, dependencies: Dependencies, new: Parcel, other: Parcel
     return None
 
 
-def _finding(new: Parcel, other: Parcel, paths: list[str]) -> Finding:
+def _finding(new: PackageInfo, other: PackageInfo, paths: list[str]) -> Finding:
     return finding(
         "package.file-conflict",
         "+".join(sorted((new.name, other.name))),

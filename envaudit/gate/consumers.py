@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import operator
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -24,10 +25,10 @@ class Losses:
 
 
 def losses(stage: Stage) -> Losses:
-    """An update that only adds symbols loses nothing, and then the system need not be searched."""
+    """The libraries and symbols that the packages take away. An update that only adds has none."""
     found = Losses()
     covers = functools.cache(_covers)
-    for name, old, new in dict.fromkeys(_successions(stage)):
+    for name, old, new in dict.fromkeys(_replaced_files(stage)):
         if old.kind == "library" and not (new and covers(new, old)):
             found.libraries.add(name)
         elif old.kind == "program" and new:
@@ -42,7 +43,7 @@ def consumers(stage: Stage, lost: Losses) -> tuple[str, ...]:
         return ()
     side = stage.after
     folders = [*installed_folders(side.linker), *(stage.python.sites if stage.python else ())]
-    if not any(parcel.manager != "pip" for parcel in stage.transaction.replaces):
+    if not any(package.manager != "pip" for package in stage.transaction.replaces):
         folders = list(stage.python.sites) if stage.python else []
     files = list(filter(None, map(side.linker.readable, binaries_in(side.root, folders).files)))
     needers: dict[str, list[ElfFile]] = {}
@@ -58,7 +59,7 @@ def consumers(stage: Stage, lost: Losses) -> tuple[str, ...]:
     return tuple(sorted(affected - stage.transaction.added.keys()))
 
 
-def _successions(stage: Stage) -> Iterator[tuple[str, ElfFile, ElfFile | None]]:
+def _replaced_files(stage: Stage) -> Iterator[tuple[str, ElfFile, ElfFile | None]]:
     """Each name that leads to another file than before, with the old file and the new."""
     before, after, changes = stage.before, stage.after, stage.transaction
     old_cache, new_cache = (
@@ -87,12 +88,8 @@ def _may_be_code(side: Side, path: str) -> bool:
 
 def _covers(new: ElfFile, old: ElfFile) -> bool:
     """Whether all that worked with the old library works with the new, given that the new one loads."""
-    alike = (new.machine, new.kind, new.rpath, new.wants_executable_stack) == (
-        old.machine,
-        old.kind,
-        old.rpath,
-        old.wants_executable_stack,
-    )
+    traits = operator.attrgetter("machine", "kind", "rpath", "wants_executable_stack")
+    alike = traits(new) == traits(old)
     # An underlinked file may count on what the library used to bring along.
     if not alike or set(old.needed) - set(new.needed) or old.version_names - new.version_names:
         return False

@@ -10,9 +10,9 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from ..elf import ElfFile
+from ..host.packages.metadata import Dependency, PackageInfo, Relation
 from ..report.records import GapKind
 from ..scenario import Scenario
-from .parcel import Dependency, Parcel, Relation
 from .staging import Stage
 from .versions import satisfies
 
@@ -21,7 +21,7 @@ _SONAME = re.compile(r"([^()/]+\.so[^()]*)(?:\(([^()]*)\))?(?:\(64bit\))?(\(.+\)
 _DOCUMENTS = re.compile(r"-(docs?|man|examples)$")
 
 
-class Excuse(NamedTuple):
+class PossibleSource(NamedTuple):
     sources: tuple[str, ...]
     """Where the missing part may come from."""
     why: str
@@ -33,74 +33,78 @@ class Excuse(NamedTuple):
 class _Offers:
     """The names that a set of packages provides."""
 
-    def __init__(self, parcels: Iterable[Parcel]) -> None:
-        self.versions: dict[str, list[tuple[str, Parcel]]] = {}
-        for parcel in parcels:
-            for offer in (Relation(parcel.name, "=", parcel.version), *parcel.provides):
-                self.versions.setdefault(offer.name, []).append((offer.version, parcel))
+    def __init__(self, packages: Iterable[PackageInfo]) -> None:
+        self.versions: dict[str, list[tuple[str, PackageInfo]]] = {}
+        for package in packages:
+            for offer in (Relation(package.name, "=", package.version), *package.provides):
+                self.versions.setdefault(offer.name, []).append((offer.version, package))
 
-    def meet(self, dependency: Dependency, asker: Parcel) -> bool:
+    def meet(self, dependency: Dependency, asker: PackageInfo) -> bool:
         return any(
             satisfies(version, wanted, asker.manager)
             for wanted in dependency.choices
-            for version, parcel in self.versions.get(wanted.name, ())
-            if not _is_other_architecture(wanted, parcel, asker)
+            for version, package in self.versions.get(wanted.name, ())
+            if not _is_other_architecture(wanted, package, asker)
         )
 
 
 class Dependencies:
     def __init__(self, stage: Stage) -> None:
         self._stage, done = stage, stage.transaction
-        self._before = {manager: _Offers(parcels) for manager, parcels in done.installed.items()}
+        self._before = {manager: _Offers(packages) for manager, packages in done.installed.items()}
         self._after = {manager: _Offers(done.afterwards(manager)) for manager in done.installed}
         self.unmet = functools.cache(self._unmet)
 
-    def may_supply_library(self, parcel: Parcel, elf: ElfFile | None, name: str) -> Excuse | None:
+    def may_supply_library(
+        self, package: PackageInfo, elf: ElfFile | None, name: str
+    ) -> PossibleSource | None:
         """Why a library that a new file needs may well be there after a real installation."""
         stage, name = self._stage, os.path.basename(name)
         for other in stage.transaction.replaces:
             if self._is_set_up_by_script(other, name):
-                return Excuse((f"what a scriptlet of {other.name} sets up",), "scriptlets are not run")
-        if any(match[3] for _, match in _sonames(parcel.requires) if match[1] == name):
-            return Excuse(("an environment module",), "none is loaded")
+                return PossibleSource(
+                    (f"what a scriptlet of {other.name} sets up",), "scriptlets are not run"
+                )
+        if any(match[3] for _, match in _sonames(package.requires) if match[1] == name):
+            return PossibleSource(("an environment module",), "none is loaded")
         if any(os.path.basename(path) == name for path in stage.transaction.removed):
             return None
-        if name in self._shipped and parcel.manager != "pip":
+        if name in self._shipped and package.manager != "pip":
             return None
-        exact = [d for d, match in _sonames(self.unmet(parcel)) if match[1] == name]
-        if exact or any(match[1] == name for _, match in _sonames(parcel.requires)):
+        exact = [d for d, match in _sonames(self.unmet(package)) if match[1] == name]
+        if exact or any(match[1] == name for _, match in _sonames(package.requires)):
             return _declared(exact[:1])
-        named = self._named(parcel)
-        if namesakes := [d for d in named if any(_is_named_after(each.name, name) for each in d.choices)]:
-            return _declared(namesakes)
-        if self._is_plugin(elf) or parcel.manager == "pip":
+        named = self._named(package)
+        if named_alike := [d for d in named if any(_is_named_after(each.name, name) for each in d.choices)]:
+            return _declared(named_alike)
+        if self._is_plugin(elf) or package.manager == "pip":
             # Neither a plugin's host nor a wheel is named after the libraries that it brings.
             possible = [d for d in named if not _DOCUMENTS.search(d.choices[0].name)]
         else:
             possible = [d for d in named if not d.weak and _has_soversion_of(d.choices[0].name, name)]
         return _declared(possible, "blocked")
 
-    def may_supply_symbol(self, parcel: Parcel, elf: ElfFile) -> Excuse | None:
+    def may_supply_symbol(self, package: PackageInfo, elf: ElfFile) -> PossibleSource | None:
         """The same for a symbol or a symbol version, which takes a newer library or a plugin's host."""
-        exact = [d for d, match in _sonames(self.unmet(parcel)) if self._lacks(elf, match[1], match[2])]
-        offers, unknown = self._after[parcel.manager], not self._stage.transaction.installed[parcel.manager]
+        exact = [d for d, match in _sonames(self.unmet(package)) if self._lacks(elf, match[1], match[2])]
+        offers, unknown = self._after[package.manager], not self._stage.transaction.installed[package.manager]
         newer = [
             dependency
-            for dependency in self._named(parcel)
+            for dependency in self._named(package)
             for wanted in dependency.choices
             if wanted.version and not dependency.weak and (unknown or wanted.name in offers.versions)
         ]
-        return _declared(exact or newer or (self._named(parcel) if self._is_plugin(elf) else []))
+        return _declared(exact or newer or (self._named(package) if self._is_plugin(elf) else []))
 
-    def may_supply_files(self, parcel: Parcel, paths: Sequence[str]) -> Excuse | None:
+    def may_supply_files(self, package: PackageInfo, paths: Sequence[str]) -> PossibleSource | None:
         """Why files that the installed version has, and the new one lacks, may be there all the same."""
-        if all(os.path.basename(path) in parcel.scripts for path in paths):
-            return Excuse((f"what a scriptlet of {parcel.name} sets up",), "scriptlets are not run")
-        olds = self._stage.transaction.replaces[parcel]
+        if all(os.path.basename(path) in package.scripts for path in paths):
+            return PossibleSource((f"what a scriptlet of {package.name} sets up",), "scriptlets are not run")
+        olds = self._stage.transaction.replaces[package]
         known = {wanted.name for old in olds for dependency in old.requires for wanted in dependency.choices}
-        return _declared([d for d in self._named(parcel) if not d.weak and d.choices[0].name not in known])
+        return _declared([d for d in self._named(package) if not d.weak and d.choices[0].name not in known])
 
-    def must_move_too(self, old: Parcel) -> str | None:
+    def must_move_too(self, old: PackageInfo) -> str | None:
         """Why the package manager would not leave this installed package as it is."""
         before, after = self._before[old.manager], self._after[old.manager]
         for new in self._stage.transaction.replaces:
@@ -113,20 +117,20 @@ class Dependencies:
                 return f"it requires {dependency}"
         return None
 
-    def _unmet(self, parcel: Parcel) -> list[Dependency]:
-        offers, root = self._after[parcel.manager], self._stage.after.root
+    def _unmet(self, package: PackageInfo) -> list[Dependency]:
+        offers, root = self._after[package.manager], self._stage.after.root
         return [
             dependency
-            for dependency in parcel.requires
-            if not offers.meet(dependency, parcel)
+            for dependency in package.requires
+            if not offers.meet(dependency, package)
             and not any(
                 wanted.name.startswith("/") and root.exists(wanted.name) for wanted in dependency.choices
             )
         ]
 
-    def _named(self, parcel: Parcel) -> list[Dependency]:
+    def _named(self, package: PackageInfo) -> list[Dependency]:
         """The unmet dependencies that do not say which library they bring."""
-        names = ((dependency, dependency.choices[0].name) for dependency in self.unmet(parcel))
+        names = ((dependency, dependency.choices[0].name) for dependency in self.unmet(package))
         return [d for d, name in names if not name.startswith("/") and not _SONAME.fullmatch(name)]
 
     def _lacks(self, elf: ElfFile, library: str, version: str | None) -> bool:
@@ -143,18 +147,18 @@ class Dependencies:
     def _shipped(self) -> set[str]:
         return {os.path.basename(path) for path in self._stage.transaction.added}
 
-    def _is_set_up_by_script(self, parcel: Parcel, name: str) -> bool:
-        if "alternatives" in parcel.scripts and name in parcel.scripts:
+    def _is_set_up_by_script(self, package: PackageInfo, name: str) -> bool:
+        if "alternatives" in package.scripts and name in package.scripts:
             return True
-        links = fnmatch.filter(parcel.listed(), f"*/{name}")
-        return bool(links and parcel.scripts and name not in self._shipped) or (
-            "ld.so.conf" in parcel.scripts and name in self._shipped
+        links = fnmatch.filter(package.listed(), f"*/{name}")
+        return bool(links and package.scripts and name not in self._shipped) or (
+            "ld.so.conf" in package.scripts and name in self._shipped
         )
 
 
-def _is_other_architecture(wanted: Relation, parcel: Parcel, asker: Parcel) -> bool:
+def _is_other_architecture(wanted: Relation, package: PackageInfo, asker: PackageInfo) -> bool:
     """Debian's library packages have one name for all architectures."""
-    architectures = {parcel.architecture, asker.architecture} - {""}
+    architectures = {package.architecture, asker.architecture} - {""}
     return asker.manager == "dpkg" and wanted.name.startswith(("lib", "zlib")) and len(architectures) > 1
 
 
@@ -176,6 +180,6 @@ def _has_soversion_of(package: str, library: str) -> bool:
     return bool(version and re.fullmatch(rf"lib.*(?<![\d.]){re.escape(version)}(t64)?", package))
 
 
-def _declared(dependencies: Sequence[Dependency], gap: GapKind = "partial") -> Excuse | None:
+def _declared(dependencies: Sequence[Dependency], gap: GapKind = "partial") -> PossibleSource | None:
     names = tuple(str(dependency.choices[0]) for dependency in dependencies)
-    return Excuse(names, "declared, but not installed", gap) if names else None
+    return PossibleSource(names, "declared, but not installed", gap) if names else None

@@ -13,10 +13,10 @@ from typing import Any
 from ..audit.findings import finding
 from ..data import read_table
 from ..elf import ElfError, ElfFile
+from ..host.packages.metadata import PackageInfo
 from ..report.records import Evidence, Finding, Severity
 from ..report.words import counted, listed
 from ..scenario import Scenario
-from .parcel import Parcel
 from .staging import Stage
 
 Family = dict[str, Any]
@@ -25,7 +25,7 @@ _WHOLE_LIBRARY = 150
 _VICTIMS = 3
 
 
-def captures(stage: Stage, parcel: Parcel, files: Sequence[ElfFile]) -> Iterator[Finding]:
+def captures(stage: Stage, package: PackageInfo, files: Sequence[ElfFile]) -> Iterator[Finding]:
     table = read_table(__file__, "exports.toml")
     files = [elf for elf in files if not _matches([_name(elf)], table["intended"])]
     linked = {name for elf in files if elf.kind == "program" for name in elf.needed}
@@ -37,7 +37,7 @@ def captures(stage: Stage, parcel: Parcel, files: Sequence[ElfFile]) -> Iterator
             with contextlib.suppress(ElfError):
                 if names := sorted(_captured(stage, elf, family, early) - taken):
                     taken.update(names)
-                    yield _finding(stage, elf, family, names, _severity(family, parcel, elf, names, early))
+                    yield _finding(stage, elf, family, names, _severity(family, package, elf, names, early))
 
 
 def _name(elf: ElfFile) -> str:
@@ -74,9 +74,11 @@ def _original(stage: Stage, family: Family) -> ElfFile | None:
     return linker.readable(path) if path else None
 
 
-def _severity(family: Family, parcel: Parcel, elf: ElfFile, names: Sequence[str], early: bool) -> Severity:
+def _severity(
+    family: Family, package: PackageInfo, elf: ElfFile, names: Sequence[str], early: bool
+) -> Severity:
     # Julia opened its private copy with RTLD_GLOBAL. Python has libm before it imports anything.
-    serious = early or (family["severity"] == "error" and parcel.manager != "pip")
+    serious = early or (family["severity"] == "error" and package.manager != "pip")
     whole = family["owner"] == "libm" and len(names) >= _WHOLE_LIBRARY
     # A tracer looks each function up again, and passes the call on.
     forwards = "dlsym" in elf.imports and len(names) * 2 >= len(elf.exports)

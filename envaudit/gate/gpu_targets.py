@@ -12,9 +12,9 @@ from ..audit.names import without_hash
 from ..elf import ElfError
 from ..elf.bundle import bundles
 from ..elf.fatbin import Code, read_fatbins
+from ..host.packages.metadata import PackageInfo
 from ..report.records import Evidence, Finding, NotChecked
 from ..report.words import listed
-from .parcel import Parcel
 from .staging import Side, Stage
 
 # rocBLAS, hipBLASLt and MIOpen keep their kernels in files that are named for the GPU.
@@ -32,57 +32,57 @@ _GENERIC = {
 
 
 @dataclass
-class _Built:
+class _GpuCode:
     """The GPU code of one library, or of one folder of kernels."""
 
     path: str
     amd: set[str] = field(default_factory=set)
     nvidia: set[Code] = field(default_factory=set)
 
-    def lacks(self, old: _Built) -> list[str]:
+    def lacks(self, old: _GpuCode) -> list[str]:
         patterns = [_GENERIC.get(target, re.escape(target)) for target in self.amd]
         amd = (t for t in old.amd - self.amd if not any(re.fullmatch(pattern, t) for pattern in patterns))
         unserved = {old.sm for old in old.nvidia if not any(code.suits(old.sm) for code in self.nvidia)}
         return [*sorted(amd), *(f"sm_{sm}" for sm in sorted(unserved))]
 
 
-def dropped_targets(stage: Stage, parcel: Parcel) -> Iterator[Finding | NotChecked]:
+def dropped_targets(stage: Stage, package: PackageInfo) -> Iterator[Finding | NotChecked]:
     changes = stage.transaction
-    own = [path for path, owner in changes.added.items() if owner is parcel]
-    taken = [path for path, owner in changes.removed.items() if owner is parcel]
+    own = [path for path, owner in changes.added.items() if owner is package]
+    taken = [path for path, owner in changes.removed.items() if owner is package]
     try:
-        old = {name: b for name, b in _built(stage.before, [*own, *taken]).items() if b.amd or b.nvidia}
+        old = {name: b for name, b in _gpu_code(stage.before, [*own, *taken]).items() if b.amd or b.nvidia}
         # The code may have moved to another of the new packages.
-        new = _built(stage.after, changes.added) if old else {}
+        new = _gpu_code(stage.after, changes.added) if old else {}
     except ElfError as error:
-        yield NotChecked("package", f"its GPU targets cannot be compared: {error}", str(parcel))
+        yield NotChecked("package", f"its GPU targets cannot be compared: {error}", str(package))
         return
     lost = {new[name].path: new[name].lacks(built) for name, built in old.items() if name in new}
     if lost := {path: targets for path, targets in lost.items() if targets}:
         every = dict.fromkeys(target for targets in lost.values() for target in targets)
         yield finding(
             "package.dropped-gpu-target",
-            parcel.name,
+            package.name,
             "warning",
             "predicted",
-            f"{parcel} would drop support for {listed(every, 6)}",
+            f"{package} would drop support for {listed(every, 6)}",
             cause="The installed version has code for these GPUs. The new one has none that they can run.",
             files=lost,
             evidence=[Evidence("note", f"{path} loses {listed(targets)}") for path, targets in lost.items()],
         )
 
 
-def _built(side: Side, paths: Iterable[str]) -> dict[str, _Built]:
+def _gpu_code(side: Side, paths: Iterable[str]) -> dict[str, _GpuCode]:
     """By a name that has no version in it."""
-    found: dict[str, _Built] = {}
+    found: dict[str, _GpuCode] = {}
     for path in sorted(paths):
         folder, name = os.path.split(path)
         if side.root.readlink(path) is not None or not (info := side.root.stat(path)):
             continue
         if kernel := _KERNEL_FILE.search(name):
-            found.setdefault(re.sub(r"[\d.]+", "", folder), _Built(folder)).amd.add(kernel[1])
+            found.setdefault(re.sub(r"[\d.]+", "", folder), _GpuCode(folder)).amd.add(kernel[1])
         elif (".so" in name or info.st_mode & 0o111) and (elf := side.linker.readable(path)):
-            built = found.setdefault(_stem(name), _Built(path))
+            built = found.setdefault(_stem(name), _GpuCode(path))
             built.amd.update(_processors([target for bundle in bundles(elf) for target in bundle.targets]))
             built.nvidia.update(code for fatbin in read_fatbins(elf) for code in fatbin.codes)
     return found

@@ -27,7 +27,7 @@ class Cached(NamedTuple):
 
 
 class Ldconfig:
-    """It remembers the files that it has read, since two overlays of one root share most of them."""
+    """Rebuilds the linker cache of overlays. It reads each file once, since they share most files."""
 
     def __init__(self, scratch: Path, more_folders: Sequence[str] = ()) -> None:
         self._scratch, self._more = scratch, more_folders
@@ -76,12 +76,8 @@ class Ldconfig:
             if "/" in soname or soname in (".", "..") or len(os.fsencode(soname)) > 255:
                 continue
             linkable = root.readlink(path) is not None or not root.exists(path)
-            if (
-                is_file
-                and not subfolder
-                and linkable
-                and root.realpath(path) != root.realpath(f"{folder}/{name}")
-            ):
+            is_linked = root.realpath(path) == root.realpath(f"{folder}/{name}")
+            if is_file and linkable and not is_linked and not subfolder:
                 root.add(path, link=name)
             yield Cached(soname, machine, f"{folder}/{name}" if subfolder else path, subfolder)
 
@@ -108,7 +104,7 @@ def _rank(name: str) -> list[tuple[int, int]]:
 
 
 def _cache(entries: list[Cached], flags: dict[str, int], order: str) -> bytes:
-    """The loader searches by bisection, and takes the first entry of a name that suits it."""
+    """The bytes of ld.so.cache, sorted for the loader's bisection with the best entry of a name first."""
     entries = sorted(
         entries, key=lambda e: (_rank(e.name), flags[e.machine], bool(e.subfolder)), reverse=True
     )

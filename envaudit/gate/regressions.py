@@ -11,11 +11,11 @@ from ..audit.findings import finding
 from ..audit.target import Target
 from ..audit.targets import Loading
 from ..elf import ElfError
+from ..host.packages.metadata import PackageInfo
 from ..linker import Failure, Loaded, Process
 from ..report.records import Evidence, Finding
 from ..report.words import listed
 from ..scenario import Scenario
-from .parcel import Parcel
 from .staging import Side, Stage
 
 _SHOWN = 100
@@ -32,7 +32,7 @@ class Regression:
     """The name of what used to supply it."""
     supplier: str
     """The real path of what takes its place, or else its own."""
-    parcel: Parcel | None
+    package: PackageInfo | None
     """The new package that takes it away."""
     unless: tuple[str, ...] = ()
     """The libraries that the new files need and that are not there, any of which may have the symbol."""
@@ -44,7 +44,7 @@ class Regression:
 
 
 def regressions(stage: Stage, files: Sequence[str]) -> list[Regression]:
-    """Knowing both states settles what one alone cannot, such as whether a plugin's host has a symbol."""
+    """The failures that loading these files gives after the transaction, and not before it."""
     before, after = _Processes(stage.before), _Processes(stage.after)
     found: dict[tuple[str, str, str | None], Regression] = {}
     for path in files:
@@ -61,7 +61,7 @@ def regressions(stage: Stage, files: Sequence[str]) -> list[Regression]:
 def broken_consumers(
     group: Sequence[Regression], seen: Finding | None = None, *, certain: bool = True
 ) -> Finding:
-    """One finding for all that a library lets down. `seen` is a probe's, which may show only a part."""
+    """One finding for all the regressions of a library. `seen` is a probe's, which may show only a part."""
     first, shown = group[0], group[:_SHOWN]
     victims = listed(dict.fromkeys(os.path.basename(each.requester) for each in group), 2)
     if all(each.failure.kind == "missing-library" for each in group):
@@ -76,7 +76,7 @@ def broken_consumers(
         "error" if certain else "warning",
         "predicted" if certain else "suspected",
         f"{victims} {'would' if certain else 'may'} break: {what}",
-        cause=f"What works today would fail with {first.parcel or 'the new linker settings'}.",
+        cause=f"What works today would fail with {first.package or 'the new linker settings'}.",
         files=[*(each.supplier for each in shown), *(each.requester for each in shown)],
         evidence=map(_edge, shown),
     )
@@ -99,14 +99,14 @@ def broken_consumers(
     )
 
 
-def doubtful_consumers(found: Sequence[Regression]) -> Iterator[Finding]:
-    """Only suspected, since a library that is split in two hands symbols to its new dependency."""
+def suspected_consumers(found: Sequence[Regression]) -> Iterator[Finding]:
+    """A suspicion for each library whose lost symbols may have moved to a dependency that is absent."""
     for library in dict.fromkeys(each.library for each in found):
         group = [each for each in found if each.library == library]
         absent = listed(dict.fromkeys(name for each in group for name in each.unless), 3)
         yield replace(
             broken_consumers(group, certain=False),
-            cause=f"This works today, and fails with {group[0].parcel} unless {absent} now has the symbols.",
+            cause=f"This works today, and fails with {group[0].package} unless {absent} now has the symbols.",
             caveat=f"{absent} is not installed: give its package as well",
         )
 
@@ -121,7 +121,7 @@ class _Processes:
 
 
 def _in_the_same_host(stage: Stage, old: Process, new: Process) -> Process:
-    """A plugin's host is known by the two working together, so a broken plugin seems to have none."""
+    """The new process, in the plugin's old host if none is found for it now that it is broken."""
     host, root = old.scenario.executable, stage.after.root
     if host is None or new.scenario.executable or not root.is_file(host):
         return new
@@ -155,15 +155,15 @@ def _compared(stage: Stage, path: str, old: Process, new: Process) -> Iterator[R
             files = tuple(dict.fromkeys([*now, supplier.path]))
             # What an underlinked file uses can also vanish because a library stops linking to it.
             links = (*files, *(obj.path for obj in reversed(supplier.chain)))
-            parcels = (changes.added.get(file) or changes.removed.get(file) for file in links)
-            parcel, unless = next(filter(None, parcels), None), absent if failure in unbound else ()
+            packages = (changes.added.get(file) or changes.removed.get(file) for file in links)
+            package, unless = next(filter(None, packages), None), absent if failure in unbound else ()
             # The symbols of a library that is itself not found are no loss of their own.
             if now or not unless:
-                yield Regression(path, requester.path, failure, name, files[0], parcel, unless)
+                yield Regression(path, requester.path, failure, name, files[0], package, unless)
 
 
 def _unbound(new: Process, before: Collection[str], objects: Mapping[str, Loaded]) -> Iterator[Failure]:
-    """The loader judges no symbols while a library is missing, but an update's new dependency often is."""
+    """The undefined symbols of installed files, which the loader leaves unjudged if a library is missing."""
     told = {(f.requester, f.version) for f in new.failures if f.kind == "missing-version"}
     known = {(f.requester, f.name) for f in new.failures}
     for obj in (obj for path, obj in objects.items() if path in before):

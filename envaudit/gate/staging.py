@@ -15,13 +15,13 @@ from ..audit.targets.files import binaries_in
 from ..errors import AuditError
 from ..host import python
 from ..host.packages import installed
+from ..host.packages.metadata import PackageInfo
 from ..host.python import PythonEnvironment
 from ..host.root import Root
 from ..linker import Linker
 from .formats import unpack_all, wheel
 from .ldconfig import Cached, Ldconfig
 from .overlay import Overlay
-from .parcel import Parcel
 from .store import Member, Store
 from .transaction import Transaction, install
 
@@ -48,7 +48,7 @@ class Stage:
     """Where the wheels went."""
 
     @functools.cached_property
-    def binaries(self) -> dict[str, Parcel]:
+    def binaries(self) -> dict[str, PackageInfo]:
         """The programs and libraries in the new packages."""
         root, added = self.after.root, self.transaction.added
         files = [
@@ -63,7 +63,7 @@ def staged(names: Sequence[str], base: Root, env: Mapping[str, str], limit: int)
         store = Store(scratch / "store", limit)
         packages, notes = unpack_all(names, store)
         environment = _place_wheels(packages, base, env)
-        managers = {parcel.manager for parcel in packages}
+        managers = {package.manager for package in packages}
         present = {m: installed(base, m, environment.sites if environment else ()) for m in managers}
         before, after = Overlay(base, scratch / "before"), Overlay(base, scratch / "after")
         transaction = install(packages, present, base, after)
@@ -98,12 +98,12 @@ def _scratch(env: Mapping[str, str]) -> Iterator[Path]:
 
 
 def _place_wheels(
-    packages: dict[Parcel, list[Member]], root: Root, env: Mapping[str, str]
+    packages: dict[PackageInfo, list[Member]], root: Root, env: Mapping[str, str]
 ) -> PythonEnvironment | None:
     """Give the members of wheels their paths in the first environment that could install all of them."""
-    if not (wheels := [parcel for parcel in packages if parcel.manager == "pip"]):
+    if not (wheels := [package for package in packages if package.manager == "pip"]):
         return None
-    wanted = [parcel.tags for parcel in wheels if parcel.tags]
+    wanted = [package.tags for package in wheels if package.tags]
     suitable = (
         e for e in _environments(root, env) if all(f"cp{e.version.replace('.', '')}" in t for t in wanted)
     )
@@ -114,9 +114,9 @@ def _place_wheels(
         prefix = "/usr/local" if environment.prefix == "/usr" else environment.prefix
         own = (site for site in environment.sites if site.startswith(prefix + "/"))
         site = next(own, f"{prefix}/lib/python{environment.version}/site-packages")
-    for parcel in wheels:
-        packages[parcel] = [
-            replace(m, path=wheel.destination(m.path, prefix, site)) for m in packages[parcel]
+    for package in wheels:
+        packages[package] = [
+            replace(m, path=wheel.destination(m.path, prefix, site)) for m in packages[package]
         ]
     return environment
 

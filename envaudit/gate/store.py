@@ -17,7 +17,7 @@ class BadArchiveError(ValueError):
 
 
 class SourcePackageError(BadArchiveError):
-    """It is whole, but holds nothing to install."""
+    """The file is a source package, which holds nothing to install."""
 
 
 class Readable(Protocol):

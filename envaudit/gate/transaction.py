@@ -9,68 +9,70 @@ from dataclasses import dataclass, field
 
 from ..errors import AuditError
 from ..host.packages.dpkg import Dpkg
+from ..host.packages.metadata import Manager, PackageInfo, Relation
 from ..host.root import Root
 from .overlay import Overlay
-from .parcel import Manager, Parcel, Relation
 from .store import Member
 from .versions import satisfies
 
 
 @dataclass
 class Transaction:
-    installed: Mapping[Manager, Sequence[Parcel]]
-    replaces: dict[Parcel, list[Parcel]] = field(default_factory=dict)
+    installed: Mapping[Manager, Sequence[PackageInfo]]
+    replaces: dict[PackageInfo, list[PackageInfo]] = field(default_factory=dict)
     """Each new package, with those that it upgrades or obsoletes."""
-    added: dict[str, Parcel] = field(default_factory=dict)
+    added: dict[str, PackageInfo] = field(default_factory=dict)
     """Files and links, by real path."""
-    removed: dict[str, Parcel] = field(default_factory=dict)
+    removed: dict[str, PackageInfo] = field(default_factory=dict)
     """The files and links of replaced packages, each with the new package that takes it away or renews it."""
     notes: list[str] = field(default_factory=list)
-    rivals: dict[Parcel, Parcel] = field(default_factory=dict)
+    left_out: dict[PackageInfo, PackageInfo] = field(default_factory=dict)
     """Each package that is left out, with the new one beside which it cannot be installed."""
-    laid: dict[str, list[tuple[Parcel, Member]]] = field(default_factory=dict)
+    shipped_by: dict[str, list[tuple[PackageInfo, Member]]] = field(default_factory=dict)
     """For each real path in `added`, every new package that ships it. The last one's copy is in place."""
 
-    def afterwards(self, manager: Manager) -> list[Parcel]:
+    def afterwards(self, manager: Manager) -> list[PackageInfo]:
         gone = {old for olds in self.replaces.values() for old in olds}
-        staying = [parcel for parcel in self.installed[manager] if parcel not in gone]
-        return [*staying, *(parcel for parcel in self.replaces if parcel.manager == manager)]
+        staying = [package for package in self.installed[manager] if package not in gone]
+        return [*staying, *(package for package in self.replaces if package.manager == manager)]
 
 
 def install(
-    packages: Mapping[Parcel, Sequence[Member]],
-    installed: Mapping[Manager, Sequence[Parcel]],
+    packages: Mapping[PackageInfo, Sequence[Member]],
+    installed: Mapping[Manager, Sequence[PackageInfo]],
     base: Root,
     overlay: Overlay,
 ) -> Transaction:
     done = Transaction(installed)
-    for parcel in packages:
-        if twin := next((p for p in packages if p is not parcel and _same_package(p, parcel)), None):
-            raise AuditError(f"{parcel} and {twin} cannot be installed together; give one of them")
-        if successor := next((p for p in packages if p is not parcel and _obsoletes(p, parcel)), None):
-            if _obsoletes(parcel, successor):
-                raise AuditError(f"{parcel} and {successor} replace each other; check them one at a time")
-            done.notes.append(f"{parcel} is left out, since {successor} obsoletes it.")
+    for package in packages:
+        if twin := next((p for p in packages if p is not package and _same_package(p, package)), None):
+            raise AuditError(f"{package} and {twin} cannot be installed together; give one of them")
+        if successor := next((p for p in packages if p is not package and _obsoletes(p, package)), None):
+            if _obsoletes(package, successor):
+                raise AuditError(f"{package} and {successor} replace each other; check them one at a time")
+            done.notes.append(f"{package} is left out, since {successor} obsoletes it.")
             continue
-        olds = installed[parcel.manager]
-        done.replaces[parcel] = [old for old in olds if _same_package(parcel, old) or _obsoletes(parcel, old)]
-    _leave_out_rivals(done)
+        olds = installed[package.manager]
+        done.replaces[package] = [
+            old for old in olds if _same_package(package, old) or _obsoletes(package, old)
+        ]
+    _leave_out_conflicting(done)
     dpkg = Dpkg(base)
     kept = {path for new, olds in done.replaces.items() for old in olds for path in _kept(base, old, new)}
     _take_away(done, overlay, dpkg, kept)
-    for parcel in done.replaces:
+    for package in done.replaces:
         # Links first: other members may lie behind them.
-        for member in sorted(packages[parcel], key=lambda member: member.link is None):
+        for member in sorted(packages[package], key=lambda member: member.link is None):
             if member.path in kept:
                 done.notes.append(
-                    f"{member.path} was edited here, so the copy in {parcel} would not replace it."
+                    f"{member.path} was edited here, so the copy in {package} would not replace it."
                 )
             else:
-                _lay(done, overlay, parcel, member, destination(dpkg, member.path, parcel))
+                _place(done, overlay, package, member, destination(dpkg, member.path, package))
     return done
 
 
-def _same_package(new: Parcel, old: Parcel) -> bool:
+def _same_package(new: PackageInfo, old: PackageInfo) -> bool:
     architectures = {new.architecture, old.architecture} - {""}
     return (
         (new.name, new.manager) == (old.name, old.manager)
@@ -79,41 +81,43 @@ def _same_package(new: Parcel, old: Parcel) -> bool:
     )
 
 
-def _obsoletes(new: Parcel, old: Parcel) -> bool:
-    """rpm goes by names alone. dpkg also goes by what a package provides."""
+def _obsoletes(new: PackageInfo, old: PackageInfo) -> bool:
+    """Whether installing `new` removes `old`. Only dpkg also goes by what a package provides."""
     return refers_to(new, new.obsoletes, old, provided=new.manager == "dpkg")
 
 
-def rule_each_other_out(first: Parcel, second: Parcel) -> bool:
+def rule_each_other_out(first: PackageInfo, second: PackageInfo) -> bool:
     return any(refers_to(a, a.breaks, b, provided=True) for a, b in ((first, second), (second, first)))
 
 
 def refers_to(
-    parcel: Parcel, relations: Sequence[Relation], other: Parcel, *, provided: bool = False
+    package: PackageInfo, relations: Sequence[Relation], other: PackageInfo, *, provided: bool = False
 ) -> bool:
     """Whether a relation matches the other package's name, or with `provided` a name that it provides."""
-    if parcel.manager != other.manager or parcel.name == other.name:
+    if package.manager != other.manager or package.name == other.name:
         return False
     names = [Relation(other.name, "=", other.version), *(other.provides if provided else ())]
     return any(
-        name.name == wanted.name and satisfies(name.version, wanted, parcel.manager)
+        name.name == wanted.name and satisfies(name.version, wanted, package.manager)
         for wanted in relations
         for name in names
     )
 
 
-def _leave_out_rivals(done: Transaction) -> None:
+def _leave_out_conflicting(done: Transaction) -> None:
     """Of variants such as foo and foo-minimal, the installed one is updated, or else the first by name."""
-    chosen: list[Parcel] = []
-    for parcel in sorted(done.replaces, key=lambda p: not any(_same_package(p, o) for o in done.replaces[p])):
-        if rival := next((other for other in chosen if rule_each_other_out(parcel, other)), None):
-            done.rivals[parcel] = rival
-            del done.replaces[parcel]
+    chosen: list[PackageInfo] = []
+    for package in sorted(
+        done.replaces, key=lambda p: not any(_same_package(p, o) for o in done.replaces[p])
+    ):
+        if conflicting := next((other for other in chosen if rule_each_other_out(package, other)), None):
+            done.left_out[package] = conflicting
+            del done.replaces[package]
         else:
-            chosen.append(parcel)
+            chosen.append(package)
 
 
-def _kept(base: Root, old: Parcel, new: Parcel) -> Iterator[str]:
+def _kept(base: Root, old: PackageInfo, new: PackageInfo) -> Iterator[str]:
     """The old settings that outlive the upgrade, and so can name a library that is gone."""
     for path, digest in old.settings.items():
         if path not in new.settings:
@@ -129,29 +133,29 @@ def _kept(base: Root, old: Parcel, new: Parcel) -> Iterator[str]:
 
 def _take_away(done: Transaction, overlay: Overlay, dpkg: Dpkg, kept: set[str]) -> None:
     # What a new package owns without shipping it, such as a link that a scriptlet makes, stays.
-    still_owned = {path for parcel in done.replaces for path in parcel.listed()}
-    for parcel, olds in done.replaces.items():
+    still_owned = {path for package in done.replaces for path in package.listed()}
+    for package, olds in done.replaces.items():
         for old in olds:
             for path in set(old.listed()) - kept - still_owned:
                 with contextlib.suppress(OSError, ValueError):
                     real = overlay.entry(destination(dpkg, path, old))
                     # dpkg lists /lib as a folder in each package that uses it, though it is a link.
                     if not overlay.is_dir(real):
-                        done.removed[real] = parcel
+                        done.removed[real] = package
     for real in done.removed:
         overlay.remove(real)
 
 
-def _lay(done: Transaction, overlay: Overlay, parcel: Parcel, member: Member, path: str) -> None:
+def _place(done: Transaction, overlay: Overlay, package: PackageInfo, member: Member, path: str) -> None:
     try:
         real = overlay.add(path, content=member.content, link=member.link)
     except OSError as error:
-        raise AuditError(f"{parcel} cannot be installed: {path}: {error.strerror}") from error
+        raise AuditError(f"{package} cannot be installed: {path}: {error.strerror}") from error
     if real:
-        done.added[real] = parcel
-        done.laid.setdefault(real, []).append((parcel, member))
+        done.added[real] = package
+        done.shipped_by.setdefault(real, []).append((package, member))
 
 
-def destination(dpkg: Dpkg, path: str, parcel: Parcel) -> str:
+def destination(dpkg: Dpkg, path: str, package: PackageInfo) -> str:
     """Where the package's file goes, which a diversion may change."""
-    return dpkg.destination(path, parcel.name) if parcel.manager == "dpkg" else path
+    return dpkg.destination(path, package.name) if package.manager == "dpkg" else path

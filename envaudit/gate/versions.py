@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import InvalidVersion
 
-from .parcel import Manager, Relation
+from ..host.packages.metadata import Manager, Relation
 
 _RPM_MARKS = {"~": -1, "^": 1}
 _Key = Sequence[tuple[int, int, str]]

@@ -26,10 +26,11 @@ class Wheels:
         """The wheels' extension modules, in the interpreter that would import them."""
         self.imported = self._imported()
         """The wheels' files that are judged there."""
-        own = {path for path, parcel in stage.binaries.items() if parcel.manager == "pip"}
+        own = {path for path, package in stage.binaries.items() if package.manager == "pip"}
         self._extras = {path for path in own - self.imported if not self._is_entry(path)}
 
-    def weighed(self, findings: Iterable[Finding]) -> Iterator[Finding]:
+    def adjusted(self, findings: Iterable[Finding]) -> Iterator[Finding]:
+        """The findings less the machine's own, with those about optional plugins lowered to info."""
         added = self._stage.transaction.added
         for finding in findings:
             own = {culprit.path for culprit in finding.culprits if culprit.path in added}
@@ -59,8 +60,8 @@ class Wheels:
         return replace(whole, files=files, by_hand=by_hand) if files or by_hand else None
 
     def _is_own(self, path: str) -> bool:
-        parcel = self._stage.binaries.get(self._stage.after.root.realpath(path))
-        return parcel is not None and parcel.manager == "pip"
+        package = self._stage.binaries.get(self._stage.after.root.realpath(path))
+        return package is not None and package.manager == "pip"
 
     def _imported(self) -> set[str]:
         if self.target is None:
@@ -74,7 +75,7 @@ class Wheels:
         return set(filter(self._is_own, found))
 
     def _is_entry(self, path: str) -> bool:
-        """A command; or, with no Python to say so, what seems to be a module."""
+        """Whether it is a command or, where no Python is there to decide, looks like a module."""
         if os.path.basename(os.path.dirname(path)) == "bin" and "-packages/" not in path:
             return True
         if self._stage.python is None and (module := module_name(path)):

@@ -1,7 +1,7 @@
 import pytest
 
 from envaudit.elf.fatbin import Code
-from envaudit.gate.gpu_targets import _Built
+from envaudit.gate.gpu_targets import _GpuCode
 
 
 @pytest.mark.parametrize(
@@ -13,5 +13,5 @@ from envaudit.gate.gpu_targets import _Built
     ],
 )
 def test_an_nvidia_target_is_kept_by_older_ptx_or_a_cubin_of_its_family(new, lost):
-    old = _Built("old", nvidia={Code("cubin", 70), Code("cubin", 86)})
-    assert _Built("new", nvidia=new).lacks(old) == lost
+    old = _GpuCode("old", nvidia={Code("cubin", 70), Code("cubin", 86)})
+    assert _GpuCode("new", nvidia=new).lacks(old) == lost

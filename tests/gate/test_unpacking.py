@@ -23,8 +23,8 @@ from tests.support.rpms import Link
 
 def unpacked(path, limit=1 << 20):
     with tempfile.TemporaryDirectory() as folder:
-        parcel, members = unpack(str(path), Store(Path(folder, "store"), limit))
-        return parcel, {m.path: m.content.read_bytes() if m.content else m.link for m in members}
+        package, members = unpack(str(path), Store(Path(folder, "store"), limit))
+        return package, {m.path: m.content.read_bytes() if m.content else m.link for m in members}
 
 
 def entry(kind, **fields):

@@ -14,7 +14,7 @@ from collections.abc import Iterable, Iterator
 import zstandard
 
 from ...errors import AuditError
-from ..parcel import Parcel
+from ...host.packages.metadata import PackageInfo
 from ..store import BadArchiveError, Member, SourcePackageError, Store
 from . import deb, rpm, tree, wheel
 
@@ -38,7 +38,7 @@ def package_files(names: Iterable[str]) -> Iterator[str]:
         yield from [path for path in found if not path.endswith("src.rpm")] or found or [name]
 
 
-def unpack_all(names: Iterable[str], store: Store) -> tuple[dict[Parcel, list[Member]], list[str]]:
+def unpack_all(names: Iterable[str], store: Store) -> tuple[dict[PackageInfo, list[Member]], list[str]]:
     """In an order of their own, and with a note for each source package, which is an error only alone."""
     packages, sources = [], []
     for _, name in sorted({os.path.realpath(name): name for name in package_files(names)}.items()):
@@ -55,7 +55,7 @@ def unpack_all(names: Iterable[str], store: Store) -> tuple[dict[Parcel, list[Me
     return dict(packages), [f"{name} is a source package, and is left out." for name, _ in sources]
 
 
-def unpack(name: str, store: Store) -> tuple[Parcel, list[Member]]:
+def unpack(name: str, store: Store) -> tuple[PackageInfo, list[Member]]:
     """A package is known by its contents, whatever it is called."""
     try:
         mode = os.stat(name).st_mode

@@ -9,15 +9,15 @@ from dataclasses import replace
 from typing import IO, cast
 
 from ...host.packages import dpkg
+from ...host.packages.metadata import PackageInfo
 from ...inputs import read_at_most
-from ..parcel import Parcel
 from ..store import BadArchiveError, Member, Store, clean_path
 from .stream import LONGEST_READ, Stream
 
 MAGIC = b"!<arch>\n"
 
 
-def read(file: IO[bytes], store: Store) -> tuple[Parcel, list[Member]]:
+def read(file: IO[bytes], store: Store) -> tuple[PackageInfo, list[Member]]:
     control: dict[str, str] = {}
     for name, size in _parts(file):
         if name.startswith(b"control.tar"):

@@ -9,8 +9,8 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import IO, NamedTuple
 
+from ...host.packages.metadata import PackageInfo
 from ...host.packages.rpmheader import FILE_FLAGS, GHOST, Header, package_info
-from ..parcel import Parcel
 from ..store import BadArchiveError, Member, SourcePackageError, Store
 from .stream import Stream
 
@@ -30,7 +30,7 @@ class _Entry(NamedTuple):
     """It has other names, and only the last of them comes with the contents."""
 
 
-def read(file: IO[bytes], store: Store) -> tuple[Parcel, list[Member]]:
+def read(file: IO[bytes], store: Store) -> tuple[PackageInfo, list[Member]]:
     file.seek(_LEAD)
     _read_header(file)
     file.seek(-file.tell() % 8, os.SEEK_CUR)

@@ -19,7 +19,7 @@ _LARGEST_WINDOW = 1 << 31
 
 
 class Stream:
-    """No length field in an archive can make it allocate much, or read for ever."""
+    """The decompressed bytes, within limits on the size of one read and of the whole."""
 
     def __init__(self, file: IO[bytes], packed_size: int, limit: int) -> None:
         self._source = _decompressed(io.BufferedReader(_Slice(file, packed_size), _CHUNK))

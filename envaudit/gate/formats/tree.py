@@ -6,11 +6,11 @@ import os
 import stat
 from collections.abc import Iterator
 
-from ..parcel import Parcel
+from ...host.packages.metadata import PackageInfo
 from ..store import BadArchiveError, Member, Store
 
 
-def read(folder: str, store: Store) -> tuple[Parcel, list[Member]]:
+def read(folder: str, store: Store) -> tuple[PackageInfo, list[Member]]:
     top = os.path.realpath(folder)
     if top == "/":
         raise BadArchiveError("the running system is no build root; `envaudit scan --all` examines it")
@@ -25,7 +25,7 @@ def read(folder: str, store: Store) -> tuple[Parcel, list[Member]]:
         elif stat.S_ISREG(info.st_mode):
             with open(path, "rb") as file:
                 members.append(store.file(path.removeprefix(top), file, info.st_size, info.st_mode))
-    return Parcel(os.path.basename(top), "", "tree"), members
+    return PackageInfo(os.path.basename(top), "", "tree"), members
 
 
 def _entries(top: str) -> Iterator[tuple[str, os.stat_result]]:

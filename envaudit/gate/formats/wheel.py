@@ -8,8 +8,8 @@ from dataclasses import replace
 from typing import IO
 
 from ...host.packages import pip
+from ...host.packages.metadata import PackageInfo
 from ...inputs import read_at_most
-from ..parcel import Parcel
 from ..store import BadArchiveError, Member, Store
 from .stream import LONGEST_READ
 
@@ -17,7 +17,7 @@ MAGIC = b"PK\x03\x04"
 _CPYTHON_TAG = re.compile(r"(cp\d+)-cp\d+[a-su-z]*(t?)-")
 
 
-def read(file: IO[bytes], store: Store) -> tuple[Parcel, list[Member]]:
+def read(file: IO[bytes], store: Store) -> tuple[PackageInfo, list[Member]]:
     """The members' paths are those in the archive, for `destination` to place."""
     with zipfile.ZipFile(file) as archive:
         described = pip.package_info(_metadata(archive, "METADATA"))

@@ -71,7 +71,8 @@ class PackageInfo:
     """The interpreters that a wheel is built for, such as "cp312". Empty if any will do."""
 
     @property
-    def package(self) -> Package | None:
+    def as_owner(self) -> Package | None:
+        """As a report names the owner of a file. None for a build root."""
         return None if self.manager == "tree" else Package(self.name, self.version, self.manager)
 
     def __str__(self) -> str:

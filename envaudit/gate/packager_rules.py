@@ -10,9 +10,8 @@ from ..report.status import importance
 from ..report.words import counted
 from .exports import captures
 from .gpu_targets import dropped_targets
-from .linking import executable_stack, search_paths
+from .linking import executable_stack, search_paths, undefined_symbols
 from .staging import Stage
-from .underlinking import undefined_symbols
 
 _RULES = (captures, executable_stack, search_paths, undefined_symbols)
 # The rules of probes that can see the same fault as one of these.
@@ -25,17 +24,17 @@ _OVERLAPS = {
 _GPU_MACHINES = ("amdgpu", "cuda")
 
 
-def own_results(stage: Stage) -> Iterator[Finding | Checked | NotChecked]:
-    for parcel in stage.transaction.replaces:
-        paths = (path for path, owner in stage.binaries.items() if owner is parcel)
+def packager_results(stage: Stage) -> Iterator[Finding | Checked | NotChecked]:
+    for package in stage.transaction.replaces:
+        paths = (path for path, owner in stage.binaries.items() if owner is package)
         every = filter(None, map(stage.after.linker.readable, paths))
         files = [e for e in every if e.kind in ("program", "library") and e.machine not in _GPU_MACHINES]
         for rule in _RULES:
-            yield from rule(stage, parcel, files)
-        yield from dropped_targets(stage, parcel)
+            yield from rule(stage, package, files)
+        yield from dropped_targets(stage, package)
         what = f"exports, stack, RUNPATH and GPU targets of {counted(len(files), 'file')}"
-        olds = ", ".join(map(str, stage.transaction.replaces[parcel]))
-        label = f"{parcel}, in place of {olds}" if olds else str(parcel)
+        olds = ", ".join(map(str, stage.transaction.replaces[package]))
+        label = f"{package}, in place of {olds}" if olds else str(package)
         yield Checked("package", f"{label}: {what if files else 'no program or library'}")
 
 
@@ -60,7 +59,7 @@ def combined(probed: Sequence[Finding], own: Sequence[Finding]) -> list[Finding]
         ]
         proved = [other for other in alike if other.verdict == "confirmed" and len(paths) == 1]
         findings = [other for other in findings if other not in alike]
-        findings += [replace(f, severity=min(f, finding, key=importance).severity) for f in proved] or [
-            finding
-        ]
+        findings += [replace(f, severity=min(f, finding, key=importance).severity) for f in proved]
+        if not proved:
+            findings.append(finding)
     return findings
