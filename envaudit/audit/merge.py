@@ -50,6 +50,7 @@ def merge(findings: Iterable[Finding], general: Collection[str] = ()) -> list[Fi
         edges = _bad_edges(finding)
         for index, (other, other_edges) in enumerate(kept):
             if edges and edges <= other_edges and other.probe != finding.probe:
+                log.debug("the same bad edges merge %s into %s", finding.key, other.key)
                 kept[index] = _with_other_probe(other, finding), other_edges
                 break
         else:

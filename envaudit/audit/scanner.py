@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import logging
 import os
 import threading
 import time
@@ -26,6 +27,8 @@ from .options import Options
 from .probe import Result
 from .target import Target
 from .targets import resolve, root_for
+
+log = logging.getLogger(__name__)
 
 Progress = Callable[[str], None]
 """Called from any thread with a few words on what has just begun."""
@@ -91,6 +94,7 @@ def examine(audit: Audit) -> Report:
     """Run the selected probes. One that raises keeps what it had yielded, and the others go on."""
     points = registry.installed()
     names = registry.select(audit.options.only, audit.options.skip, points)
+    log.debug("probes %s on %s", ", ".join(names), ", ".join(t.name or "the host" for t in audit.targets))
     workers = [_Worker(points[name], audit) for name in names]
     for worker in workers:
         worker.start()
@@ -127,6 +131,7 @@ class _Worker(threading.Thread):
 
     def _diagnosed(self, finding: Finding) -> Diagnosis | NotChecked:
         """If the cause search raises, the finding stands as the probe gave it."""
+        log.debug("%s found %s: %s, %s", self.name, finding.key, finding.severity, finding.verdict)
         with self._failure_recorded():
             return diagnose(self._audit, finding, modelled=self.general)
         return Diagnosis(finding)

@@ -165,6 +165,7 @@ class Lab:
         if outcome.kind == "unavailable":
             return remedy
         if not outcome.passed or (cured and not cured(outcome)):
+            log.debug("no cure: %s", remedy.summary)
             return None
         return replace(
             remedy,
@@ -187,9 +188,10 @@ class Lab:
             try:
                 if self._on_start:
                     self._on_start(canary.label)
+                log.debug("starting %s: %s", canary.label, canary.steps or canary.scenario.opens)
                 outcome = self._runner.run(canary)
                 log.debug(
-                    "canary %s: %s in %.2f s: %s", canary.label, outcome.kind, outcome.seconds, outcome.detail
+                    "%s: %s after %.2f s: %s", canary.label, outcome.kind, outcome.seconds, outcome.detail
                 )
                 run.set_result(outcome)
             except BaseException as error:

@@ -101,7 +101,12 @@ def _showing(
             show_default=False,
         ),
     ] = None,
+    debug: Annotated[bool, typer.Option("--debug", help="Log each canary and each decision.")] = False,
 ) -> Output:
+    if debug:
+        from .debug import start_logging
+
+        start_logging()
     shown = Output.of(context, format_name.value, output, verbose)
     return replace(shown, redact=format_name is Format.MARKDOWN if redact is None else redact)
 

@@ -17,6 +17,12 @@ def progress() -> Iterator[Callable[[str], None] | None]:
     if not is_terminal(sys.stderr) or plain_wanted():
         yield None
         return
+    import logging
+
+    if logging.getLogger("envaudit").isEnabledFor(logging.DEBUG):
+        # The log shows the same, and the two would write over each other.
+        yield None
+        return
     from rich.console import Console
     from rich.text import Text
 

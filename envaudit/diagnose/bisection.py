@@ -21,10 +21,10 @@ from ..startup import variables_in
 from . import wording
 from .failure import Failure
 from .rerun import Reruns
-from .witness import NOT_FOUND
+from .tracing import NOT_FOUND
 
 # How often the failure and each cure are seen before they are believed. Chance must not pass for a cause.
-_SIGHTINGS = 3
+_REPEATS = 3
 
 
 def candidates(
@@ -102,7 +102,7 @@ class Bisector:
             return Attempt(ending.succeeded, ending.manner[:marks], bool(ending.crash))
 
         found = search(self._pool, run)
-        for _ in range(_SIGHTINGS - 1) if found.cures else ():
+        for _ in range(_REPEATS - 1) if found.cures else ():
             if not all(reruns.again(cure).succeeded for cure in found.cures) or reruns.again(()).succeeded:
                 raise NotRunError("the failure is intermittent: equal runs ended differently")
         return found
@@ -152,7 +152,7 @@ class Bisector:
         return inside in failure.loader_error or bool(frame and (frame.library or "").startswith(inside))
 
     def _finding(self, causes: Absent, cures: Sequence[Absent]) -> Finding:
-        trial = _experiment("as it was run", "trial", self._failure, _SIGHTINGS + 1)
+        trial = _experiment("as it was run", "trial", self._failure, _REPEATS + 1)
         controls = [self._cured(cure, "control") for cure in cures]
         settings = [candidate.setting for candidate in causes]
         # A key holds no folder of the user's.
@@ -176,7 +176,7 @@ class Bisector:
         return replace(result, target=self._failure.program, cause_kind="files" if manifests else "setting")
 
     def _cured(self, cure: Absent, role: Role) -> Experiment:
-        record = _experiment(f"without {names_of(cure)}", role, Failure(0), _SIGHTINGS)
+        record = _experiment(f"without {names_of(cure)}", role, Failure(0), _REPEATS)
         return record if self._seen_to_end(cure) else replace(record, detail=self._ran_on)
 
     def _remedy(self, cure: Absent) -> Remedy:

@@ -19,13 +19,12 @@ from ..scenario import Environment, Scenario
 from ..triage import known_causes
 from . import wording
 from .bisection import Bisector, candidates
-from .failure import Failure, failure_of
+from .failure import Failure, failure_of, last_loader_message, without_loader_messages
 from .follow import Run
-from .loader_messages import last_loader_message, without_loader_messages
+from .matching import link_between, may_be_the_trap, may_explain
 from .rerun import Reruns
-from .subject import probes_for, target_of
-from .success import plain_report, unseen
-from .ties import may_be_the_trap, may_explain, tie
+from .success import plain_report, tracing_gaps
+from .target import probes_for, target_of
 
 # A rerun that lasts this many times as long as the failure took has got past it.
 _PATIENCE = 4
@@ -43,9 +42,9 @@ def diagnose(
 
     `allowed` names the user's own variables that a rerun may do without.
     """
-    started, root, sighting = time.monotonic(), Root(), run.sighting
+    started, root, trace = time.monotonic(), Root(), run.trace
     start = Scenario(root, None, Environment(run.env), cwd=_working_folder())
-    failure = failure_of(sighting["pid"], sighting["status"], sighting["deaths"], root)
+    failure = failure_of(trace["pid"], trace["status"], trace["deaths"], root)
     doubtful = failure.is_native or (failure.status and not failure.death)
     target = target_of(failure, run.argv[0], start, Linker(root)) if doubtful else None
     options = replace(options, only=probes_for(failure))
@@ -53,13 +52,13 @@ def diagnose(
         options, env=run.env, root=root, targets=[target] if target else [], progress=progress
     ) as audit:
         report = examine(audit) if target else plain_report(run)
-        findings = _tied(report, failure)
+        findings = _explaining(report, failure)
         bisection = None
         if replay is not None:
             seconds = max(options.timeout, _PATIENCE * run.seconds)
             with Reruns(run.argv, start, replay, seconds, progress) as reruns:
                 bisection, blamed = _bisect(audit, failure, start, reruns, allowed)
-            findings = _with_blamed(findings, _owned(blamed, audit)) if blamed else findings
+            findings = _with_bisected(findings, _with_packages(blamed, audit)) if blamed else findings
         record = _record(run, failure, audit)
     hint = (
         ""
@@ -75,7 +74,9 @@ def diagnose(
         command="run",
         run=record,
         findings=tuple(findings or _suspected(failure)),
-        not_checked=unseen(run) if findings else tuple(dict.fromkeys((*report.not_checked, *unseen(run)))),
+        not_checked=tracing_gaps(run)
+        if findings
+        else tuple(dict.fromkeys((*report.not_checked, *tracing_gaps(run)))),
         checked=(),
         tables=(),
         notes=(*report.notes, *_left_out(report, failure)),
@@ -90,14 +91,14 @@ def _working_folder() -> str:
         return "/"
 
 
-def _tied(report: Report, failure: Failure) -> list[Finding]:
-    """What a scan rates as a mere hazard is an error once it has brought the user's command down."""
+def _explaining(report: Report, failure: Failure) -> list[Finding]:
+    """The findings that explain the failure. Each is an error, since it has brought the command down."""
     if not failure.death:
         return [finding for finding in report.findings if may_explain(finding, failure)]
     tied = [
         replace(f, severity="error", evidence=(Evidence("note", f"it explains this run: {why}"), *f.evidence))
         for f in report.findings
-        if (why := tie(f, failure))
+        if (why := link_between(f, failure))
     ]
     caveat = "the program may also have made this very operation by its own mistake"
     return tied or [
@@ -108,7 +109,7 @@ def _tied(report: Report, failure: Failure) -> list[Finding]:
 
 
 def _left_out(report: Report, failure: Failure) -> list[str]:
-    tied = {finding.key for finding in _tied(report, failure)}
+    tied = {finding.key for finding in _explaining(report, failure)}
     return [
         f"Also found, but not tied to this failure: {finding.title} ({finding.id})."
         for finding in report.findings
@@ -117,6 +118,7 @@ def _left_out(report: Report, failure: Failure) -> list[str]:
 
 
 def _suspected(failure: Failure) -> list[Finding]:
+    """The known causes that its output and frames match, as `triage` would give them."""
     matches = [] if failure.succeeded else known_causes(failure.printed, failure.crash)
     findings = [match.finding() for match in matches if match.closeness != "hint"]
     likely = {finding.id for finding in findings}
@@ -149,8 +151,8 @@ def _bisect(
     return Bisector(failure, start, candidates(start, plugins, loaded, allowed), reruns).bisect()
 
 
-def _with_blamed(findings: list[Finding], blamed: Finding) -> list[Finding]:
-    """One cause gives one finding: where a probe has found the same files, the reruns add to its proof."""
+def _with_bisected(findings: list[Finding], blamed: Finding) -> list[Finding]:
+    """The findings with that of the bisection first, or merged into one that blames the same files."""
     paths, proved = {culprit.path for culprit in blamed.culprits}, blamed.verdict == "confirmed"
     for index, old in enumerate(findings):
         if old.is_fault and paths & {culprit.path for culprit in old.culprits}:
@@ -168,13 +170,13 @@ def _with_blamed(findings: list[Finding], blamed: Finding) -> list[Finding]:
     return [blamed, *findings]
 
 
-def _owned(finding: Finding, audit: Audit) -> Finding:
+def _with_packages(finding: Finding, audit: Audit) -> Finding:
     owners = audit.owners.of(audit.root.realpath(culprit.path) for culprit in finding.culprits)
     return replace(finding, culprits=tuple(Culprit(*pair) for pair in owners.items()))
 
 
 def _record(run: Run, failure: Failure, audit: Audit) -> CommandRun:
-    reason = run.sighting["not_started"]
+    reason = run.trace["not_started"]
     record = CommandRun(
         run.argv, run.status, f"cannot be started: {reason}" if reason else wording.ending(failure)
     )

@@ -18,8 +18,25 @@ from ..host.process import code_files
 from ..host.root import Root
 from ..report.records import Crash
 from .follow import shell_status
-from .loader_messages import LOADER_ERROR, loader_error_in
 
+# The wording of glibc's elf/dl-load.c, dl-lookup.c, dl-version.c and dl-reloc.c.
+LOADER_ERROR = re.compile(
+    r"error while loading shared libraries: |(?:symbol lookup|relocation) error: "
+    r"|: version `[^']+' not found|: undefined symbol: |: CPU ISA level is lower"
+    r"|: cannot (?:open shared object file|allocate memory in static TLS|enable executable stack)"
+    r"|: (?:wrong ELF class|invalid ELF header|file too short|failed to map segment)"
+)
+# Python, the JVM, Node.js and Perl go on printing after the exception that ends them.
+_EXCEPTION = re.compile(
+    r"[\w.]*Error: |Exception in thread |Caused by: |Original error was: |ERROR: |Can't load '"
+)
+_TRACEBACK = "Traceback (most recent call last):"
+_CHAINED = ("During handling of the above exception", "The above exception was the direct cause")
+# A program that logs its reason may still say goodbye.
+_GRAVE = re.compile(r"(?!.*\bwarn).*\b(error|fatal|critical)\b", re.IGNORECASE)
+_PARTING_LINES = 2
+_IGNORED = "ERROR: ld.so: object"
+_LONGEST_LINE = 2000
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 
 
@@ -85,7 +102,10 @@ class Failure:
 
 
 def failure_of(pid: int, wait_status: int, deaths: Sequence[Death], root: Root) -> Failure:
-    """A script only reports what happened to its child, so the child comes first."""
+    """The failure of the command whose first process was `pid`.
+
+    A script only reports what happened to its child, so a child that failed natively comes first.
+    """
     status = shell_status(wait_status)
 
     def read(death: Death) -> Failure:
@@ -117,3 +137,32 @@ def _gave_up(wait_status: int) -> bool:
 
 def _text(death: Death) -> str:
     return _COLOUR.sub("", os.fsdecode(death["printed"]))
+
+
+def loader_error_in(text: str) -> str:
+    """The loader's message if the output ends with it, else "". Many programs warn of a library and go on."""
+    lines, later = _lines(text)[::-1], ""
+    for distance, line in enumerate(lines):
+        # The last traceback has a cause of its own, unless Python says that it follows from this one.
+        if later == _TRACEBACK and not line.startswith(_CHAINED):
+            break
+        if (found := LOADER_ERROR.search(line)) and not line.startswith(_IGNORED):
+            logged = distance <= _PARTING_LINES and _GRAVE.match(line[: found.end()])
+            if not distance or logged or _EXCEPTION.match(line):
+                return line
+        later = line
+    return ""
+
+
+def last_loader_message(text: str) -> str:
+    """The last line with a message of the loader, whether or not the process went on after it."""
+    return next(filter(LOADER_ERROR.search, reversed(_lines(text))), "")
+
+
+def without_loader_messages(text: str) -> str:
+    return "\n".join(line for line in text.splitlines() if not LOADER_ERROR.search(line))
+
+
+def _lines(text: str) -> list[str]:
+    """The lines that are not indented. An indented one only continues the line before it."""
+    return [line[:_LONGEST_LINE].rstrip() for line in text.splitlines() if line[:1].strip()]

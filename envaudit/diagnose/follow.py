@@ -18,26 +18,26 @@ from typing import NamedTuple
 from ..canary.supervisor.tracer import crashed
 from ..errors import AuditError
 from ..startup import user_environment
-from . import witness
-from .witness import Sighting
+from . import tracing
+from .tracing import Trace
 
 
 class Run(NamedTuple):
     argv: tuple[str, ...]
     env: dict[str, str]
-    sighting: Sighting
+    trace: Trace
     seconds: float
 
     @property
     def status(self) -> int:
-        return shell_status(self.sighting["status"])
+        return shell_status(self.trace["status"])
 
     @property
     def uneventful(self) -> bool:
         """It succeeded, and none of its children can have crashed or met a loader error."""
         suspicious = (
             crashed(death["status"]) or death["printed"] or any(s["handled"] for s in death["suspects"])
-            for death in self.sighting["deaths"]
+            for death in self.trace["deaths"]
             if death["status"]
         )
         return not self.status and not any(suspicious)
@@ -52,7 +52,7 @@ def follow(argv: Sequence[str], stdin: int | None = None) -> Run:
     """Call it before any thread is started. `stdin` takes the place of this process's."""
     argv, env, started = _with_shell(argv), user_environment(), time.monotonic()
     (lifeline, requests), (answers, answer) = os.pipe(), os.pipe()
-    mask = signal.pthread_sigmask(signal.SIG_BLOCK, witness.HELD)
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, tracing.HELD)
     try:
         pid = os.fork()
     except OSError as error:
@@ -61,7 +61,7 @@ def follow(argv: Sequence[str], stdin: int | None = None) -> Run:
         try:
             os.close(requests)
             os.close(answers)
-            witness.attend(argv, env, stdin, mask, lifeline, answer)
+            tracing.trace_command(argv, env, stdin, mask, lifeline, answer)
         finally:
             os._exit(0)
     os.close(lifeline)
@@ -69,13 +69,13 @@ def follow(argv: Sequence[str], stdin: int | None = None) -> Run:
     with _passing_signals_on(requests), open(answers, "rb") as file:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         try:
-            sighting: Sighting = marshal.load(file)
+            trace: Trace = marshal.load(file)
         except (EOFError, ValueError):
             raise AuditError(
                 "the process that traced the command was killed, and the command with it"
             ) from None
     os.close(requests)
-    return Run(tuple(argv), env, sighting, time.monotonic() - started)
+    return Run(tuple(argv), env, trace, time.monotonic() - started)
 
 
 def _with_shell(argv: Sequence[str]) -> Sequence[str]:
@@ -94,7 +94,7 @@ def _passing_signals_on(requests: int) -> Iterator[None]:
     """Python writes the number of each signal that it handles to the wakeup descriptor."""
     os.set_blocking(requests, False)
     signal.set_wakeup_fd(requests, warn_on_full_buffer=False)
-    wanted = [number for number in witness.PASSED_ON if signal.getsignal(number) != signal.SIG_IGN]
+    wanted = [number for number in tracing.PASSED_ON if signal.getsignal(number) != signal.SIG_IGN]
     before = {number: signal.signal(number, lambda *_: None) for number in wanted}
     try:
         yield

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import logging
 import os
 from collections.abc import Callable, Sequence
 
-from ..audit.cause.candidates import Candidate, without
+from ..audit.cause.candidates import Candidate, names_of, without
 from ..canary.caches import caches_off
 from ..canary.pool import NotRunError, Pool
 from ..canary.supervisor.messages import Job
 from ..canary.workspace import Workspace
 from ..scenario import Scenario
 from .failure import Failure, failure_of
-from .witness import NOT_FOUND
+from .tracing import NOT_FOUND
+
+log = logging.getLogger(__name__)
 
 MOST_RUNS = 200
 
@@ -45,6 +48,9 @@ class Reruns:
     def without(self, absent: Sequence[Candidate]) -> Failure:
         if (key := frozenset(absent)) not in self._known:
             self._known[key] = self.again(absent)
+            log.debug(
+                "without %s, the command gave %d", names_of(absent) or "nothing", self._known[key].status
+            )
         return self._known[key]
 
     def again(self, absent: Sequence[Candidate]) -> Failure:

@@ -15,14 +15,14 @@ def plain_report(run: Run) -> Report:
     return replace(
         new_report("run"),
         run=CommandRun(run.argv, run.status, "succeeded"),
-        not_checked=unseen(run),
+        not_checked=tracing_gaps(run),
         host=describe(Root(), run.env),
         seconds=round(run.seconds, 3),
     )
 
 
-def unseen(run: Run) -> tuple[NotChecked, ...]:
-    reason = run.sighting["untraced"]
+def tracing_gaps(run: Run) -> tuple[NotChecked, ...]:
+    reason = run.trace["untraced"]
     return (
         (NotChecked("run", f"{reason}, so frames, libraries and children were not seen"),) if reason else ()
     )

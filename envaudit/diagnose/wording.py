@@ -9,8 +9,7 @@ from ..canary.stack.crash import headline
 from ..canary.stack.signals import signal_name
 from ..canary.stack.unwind import MOST_FRAMES
 from ..report.records import Crash
-from .failure import Failure
-from .loader_messages import last_loader_message
+from .failure import Failure, last_loader_message
 
 # After sigaction(2) and IEEE 754, section 7.
 _TRAPS = "; something in the process turned floating-point traps on"

@@ -53,6 +53,12 @@ class Limit:
     raised: bool = False
     """The process starts with it raised to the hard limit."""
 
+    @property
+    def command(self) -> str:
+        """What raises an rlimit to its hard value, in any POSIX shell."""
+        flag = self.name.removeprefix("ulimit ")
+        return f'ulimit -S {flag} "$(ulimit -H {flag})"'
+
 
 def tight_limits(root: Root) -> tuple[Limit, ...]:
     """`root` is the one in which /proc and /sys show this process."""

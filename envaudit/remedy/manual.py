@@ -56,6 +56,8 @@ def _for_change(
         yield ManualStep(finding.key, remedy.summary, command, number, action == "update", along)
     elif action in ("command", "advice"):
         yield ManualStep(finding.key, remedy.summary, change.subject if action == "command" else "", number)
+    elif what == "limit":
+        yield ManualStep(finding.key, remedy.summary, change.value, number)
     elif what == "manifest":
         steps = manifests.in_place(audit, change)
         if audit.root.live and not manifests.is_allowed(audit, steps):

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from envaudit.diagnose.loader_messages import loader_error_in
+from envaudit.diagnose.failure import loader_error_in
 from tests.support.cc import library, program
 from tests.support.cli import culprit_paths, envaudit
 from tests.support.fenv import faulty_provider

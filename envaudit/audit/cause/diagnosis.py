@@ -150,9 +150,10 @@ class _Failure:
     def limit(self, limits: Sequence[Limit]) -> Cause | None:
         """The soft limits without which it works."""
         raisable = [limit for limit in limits if limit.rlimit is not None]
-        for group in ([[limit] for limit in raisable] + [raisable]) if raisable else ():
-            line = "; ".join(f"{limit.name.replace(' ', ' -S ')} hard" for limit in group)
-            changes = (Change("raise-limit", limit.name) for limit in group)
+        singly = [[limit] for limit in raisable]
+        for group in [*singly, raisable] if len(raisable) > 1 else singly:
+            line = "; ".join(limit.command for limit in group)
+            changes = [Change("raise-limit", limit.name, limit.command) for limit in group]
             if cures := self._tested([remedy(f"Raise the limit: {line}", *changes)]):
                 names = tuple(limit.description for limit in group)
                 return Cause("limit", names, f"It works without {listed(names)}.", cures)

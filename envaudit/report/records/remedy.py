@@ -37,7 +37,7 @@ class Change:
     | prepend-entry, remove-entry  | a list variable     | the entry                                    |
     | disable-manifest             | the manifest's path |                                              |
     | write-manifest               | the manifest's path | its new text                                 |
-    | raise-limit                  | such as "ulimit -v" |                                              |
+    | raise-limit                  | such as "ulimit -v" | the shell command that raises it             |
     | ...-package                  | name or requirement | the manager: rpm, dpkg, pacman, conda or pip |
     | command                      | a shell command     |                                              |
     | advice                       | a sentence          |                                              |

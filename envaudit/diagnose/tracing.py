@@ -32,7 +32,7 @@ HELD = (*PASSED_ON, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
 NOT_FOUND, NOT_RUNNABLE = 127, 126
 
 
-class Sighting(TypedDict):
+class Trace(TypedDict):
     pid: int
     status: int
     """As from `waitpid`."""
@@ -42,7 +42,7 @@ class Sighting(TypedDict):
     deaths: list[Death]
 
 
-def attend(
+def trace_command(
     argv: Sequence[str],
     env: Mapping[str, str],
     stdin: int | None,
@@ -50,7 +50,7 @@ def attend(
     lifeline: int,
     answer: int,
 ) -> None:
-    """Send a `Sighting` to `answer` when the command ends, and stay as long as any of its descendants."""
+    """Send a `Trace` to `answer` when the command ends, and stay as long as any of its descendants."""
 
     def prepare(traced: bool) -> None:
         if stdin is not None:
@@ -68,31 +68,29 @@ def attend(
     variables = {os.fsencode(name): os.fsencode(value) for name, value in env.items()}
     launch = Launch([os.fsencode(word) for word in argv], variables, prepare, trace=not privileged)
     ended = threading.Event()
-    threading.Thread(target=_obey, args=(lifeline, launch.pid, ended), daemon=True).start()
+    threading.Thread(target=_forward_signals, args=(lifeline, launch.pid, ended), daemon=True).start()
     launch.release()
-    status = _trace(launch.tracer, until=launch.pid)
+    status = _wait(launch.tracer, until=launch.pid)
     ended.set()
-    sighting = Sighting(
-        pid=launch.pid, status=status, not_started="", untraced="", deaths=launch.tracer.deaths
-    )
+    trace = Trace(pid=launch.pid, status=status, not_started="", untraced="", deaths=launch.tracer.deaths)
     if error := launch.close():
         code = NOT_FOUND if error.errno == errno.ENOENT else NOT_RUNNABLE
-        sighting.update({"status": code << 8, "not_started": error.strerror or "", "deaths": []})
+        trace.update({"status": code << 8, "not_started": error.strerror or "", "deaths": []})
     elif not launch.tracer.attached:
-        sighting["untraced"] = (
+        trace["untraced"] = (
             "it is set-user-ID or set-group-ID" if privileged else "ptrace is not allowed here"
         )
     with open(answer, "wb") as file:
-        file.write(pack(sighting))
+        file.write(pack(trace))
     # What the command left running cannot do without its tracer, which must hold nobody's pipe open.
     os.setsid()
     os.chdir("/")
     os.closerange(0, os.sysconf("SC_OPEN_MAX"))
     with contextlib.suppress(ChildProcessError):
-        _trace(launch.tracer, until=None)
+        _wait(launch.tracer, until=None)
 
 
-def _trace(tracer: Tracer, until: int | None) -> int:
+def _wait(tracer: Tracer, until: int | None) -> int:
     while True:
         tid, status = os.waitpid(-1, system.WAIT_ALL)
         if os.WIFSTOPPED(status):
@@ -101,7 +99,7 @@ def _trace(tracer: Tracer, until: int | None) -> int:
             return status
 
 
-def _obey(lifeline: int, pid: int, ended: threading.Event) -> None:
+def _forward_signals(lifeline: int, pid: int, ended: threading.Event) -> None:
     """Pass envaudit's signals on, and take the command down if envaudit is killed."""
     with contextlib.suppress(OSError):
         while (request := os.read(lifeline, 1)) and not ended.is_set():

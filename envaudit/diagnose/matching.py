@@ -15,7 +15,7 @@ from .failure import Failure
 _TELLING_LENGTH = 24
 
 
-def tie(finding: Finding, failure: Failure) -> str:
+def link_between(finding: Finding, failure: Failure) -> str:
     """What connects the two, in words. Empty if nothing does."""
     if finding.verdict == "cleared":
         return ""
@@ -45,7 +45,7 @@ def may_be_the_trap(finding: Finding, failure: Failure) -> bool:
 
 
 def may_explain(finding: Finding, failure: Failure) -> bool:
-    """All that can be said of a process that was not traced."""
+    """Whether the finding fits the signal or exit status, which is all that an untraced process shows."""
     if failure.crash:
         signals = {e.crash.signal for e in finding.experiments if e.role == "trial" and e.crash}
         return finding.is_fault and failure.crash.signal in signals
@@ -72,7 +72,7 @@ def _is_named(edge: Evidence, message: str) -> bool:
 
 
 def _crashed_alike(trial: Experiment, crash: Crash) -> bool:
-    """Corrupted memory gives way at a different function each time, but mostly in the same library."""
+    """Whether both died of one signal in one library. Corrupt memory fails in another function each time."""
     if not trial.crash or trial.crash.signal != crash.signal:
         return False
     theirs, ours = telling_frame(trial.crash), telling_frame(crash)
@@ -80,7 +80,7 @@ def _crashed_alike(trial: Experiment, crash: Crash) -> bool:
 
 
 def _is_on_top(edge: Evidence, crash: Crash) -> bool:
-    """The stack goes from the edge's source into its target, and the crash lies in that target."""
+    """Whether the stack goes from the edge's source into its target, and the crash lies in that target."""
     frame = telling_frame(crash)
     if not frame or not edge.target or frame.library != edge.target:
         return False

@@ -24,7 +24,10 @@ _REFUSED = re.compile(
 
 
 def target_of(failure: Failure, command: str, start: Scenario, linker: Linker) -> Target | None:
-    """`start` is how the command was started. Without a trace, its own program is all that is known."""
+    """The failed process, as it was loaded. `start` is how the command was started.
+
+    Without a trace, it is the command's own program, or None if that cannot be read.
+    """
     if not (death := failure.death) or not failure.program:
         path = find_program(command, start)
         return _program(replace(start, executable=path)) if path and linker.readable(path) else None
@@ -53,7 +56,7 @@ def target_of(failure: Failure, command: str, start: Scenario, linker: Linker) -
 
 
 def probes_for(failure: Failure) -> tuple[str, ...]:
-    """A probe of a stack that the process never loaded cannot explain its end, and might touch a GPU."""
+    """The probes to ask. One of a stack that the process never loaded is no help, and might touch a GPU."""
     names = [os.path.basename(path) for path in (*failure.libraries, *failure.unloaded)]
 
     def is_concerned(probe: Probe) -> bool:
