@@ -70,6 +70,12 @@ class Scenario:
     cwd: str = "/"
     limits: tuple[Limit, ...] = ()
     """The resource limits that are low enough to matter."""
+    first_opens: tuple[Open, ...] = ()
+    """What a `.pth` file makes the interpreter open before `opens`. An ordinary program opens none."""
+
+    @property
+    def all_opens(self) -> tuple[Open, ...]:
+        return self.first_opens + self.opens if self.executable else self.opens
 
     def opening(self, *opens: Open | str) -> Scenario:
         """The same process, which then also opens these."""
@@ -87,7 +93,7 @@ class Scenario:
         """The scenario after a remedy. Manifest changes act on the private folders that stand for them."""
         scenario = self
         for change in changes:
-            if change.kind.endswith(("-variable", "-entry")):
+            if change.is_variable:
                 scenario = scenario.setting(**{change.subject: _value_after(change, scenario.env)})
             elif change.kind == "raise-limit":
                 limits = (
@@ -95,7 +101,10 @@ class Scenario:
                     for each in scenario.limits
                 )
                 scenario = replace(scenario, limits=tuple(limits))
-            elif change.kind.endswith("-manifest"):
+            elif change.kind == "load-first":
+                first = Open(change.subject, global_scope=change.value == "global")
+                scenario = replace(scenario, first_opens=tuple(dict.fromkeys((first, *scenario.first_opens))))
+            elif change.is_manifest:
                 folders = tuple(_folder_after(change, folder) for folder in scenario.folders)
                 scenario = replace(scenario, folders=folders)
         return scenario

@@ -19,7 +19,7 @@ from ..host.root import Root
 from ..linker import Linker
 from ..report.records import Finding, NotChecked, ProbeFailure, Report
 from ..scenario import Environment
-from . import registry
+from . import reach, registry
 from .assemble import assemble
 from .cause.diagnosis import Diagnosis, diagnose
 from .context import Audit
@@ -102,7 +102,7 @@ def examine(audit: Audit) -> Report:
         worker.join()
     results = [result for worker in workers for result in worker.results]
     report = assemble(audit, results, names, general=[worker.name for worker in workers if worker.general])
-    return replace(report, notes=audit.lab.notes)
+    return replace(report, findings=reach.check(audit, report.findings), notes=audit.lab.notes)
 
 
 class _Worker(threading.Thread):

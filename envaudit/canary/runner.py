@@ -62,7 +62,7 @@ class Runner:
                 interpreter,
                 relevant(scenario.env),
                 scenario.folders,
-                scenario.opens,
+                scenario.all_opens,
                 canary.steps,
                 canary.site,
                 scenario.cwd,

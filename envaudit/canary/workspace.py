@@ -49,7 +49,7 @@ class Workspace:
         self.logs.mkdir()
         self.stand_in.mkdir()
         steps = [{"driver": step.driver, "arguments": dict(step.arguments)} for step in canary.steps]
-        opens = [asdict(request) for request in canary.scenario.opens]
+        opens = [asdict(request) for request in canary.scenario.all_opens]
         job = {"opens": opens, "steps": steps, "cwd": canary.scenario.cwd, "stand_in": str(self.stand_in)}
         self.job.write_text(json.dumps(job))
         variables = self.furnish(canary.scenario.folders, caches_off())

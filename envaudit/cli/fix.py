@@ -18,6 +18,7 @@ class Via(str, Enum):
     ACTIVATION = "activation"
     LAUNCHER = "launcher"
     ENVIRONMENT = "environment"
+    INTERPRETER = "interpreter"
 
 
 def command(
@@ -37,7 +38,7 @@ def command(
     ] = None,
     via: Annotated[
         Via | None,
-        typer.Option(case_sensitive=False, help="Change only the manifests, or only such a script."),
+        typer.Option(case_sensitive=False, help="Change only the manifests, such a script, or a .pth file."),
     ] = None,
     save: Save = False,
 ) -> None:

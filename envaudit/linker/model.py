@@ -177,6 +177,10 @@ class Linker:
         process.searcher = self._searcher(Setting(loader, cpu, library_path, origin, scenario.cwd, supposed))
         preloads = scenario.env.entries("LD_PRELOAD") if env else []
         start(process, process.searcher, program, [*filter(None, preloads), *self._system_preloads])
+        for request in scenario.all_opens:
+            # Only those of a `.pth` file are left here. They are part of start-up, and fail in silence.
+            open_library(process, process.searcher, request)
+        process.opened = ()
         return process
 
     def _loader_for(self, process: Process, program: ElfFile | None, machine: str | None) -> Loader | None:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+import itertools
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from ..audit.context import Audit
 from ..audit.merge import targets_of
+from ..audit.reach import canaries_follow, own_site, passed_canaries, trial_of
 from ..audit.scanner import Progress, examine, open_audit
 from ..audit.target import Target
 from ..audit.targets import resolve, root_for
@@ -15,8 +17,7 @@ from ..host.root import Root
 from ..linker import Linker
 from ..report.records import Report
 from ..report.status import importance
-from ..scenario import Environment
-from .choosing import trial_of
+from ..scenario import Environment, Open
 from .plan import Plan
 
 
@@ -31,20 +32,19 @@ def check(
     with open_audit(audit.options, env=env, root=root, targets=targets, progress=progress) as again:
         again.passed_over = audit.passed_over
         after = waived(examine(again))
-        canaries = [
-            replace(c, scenario=replace(c.scenario, root=root)) for c in _replays(audit, plan, started)
+        repeats = [
+            replace(c, scenario=replace(c.scenario, root=root)) for c in _repeats(audit, plan, targets)
         ]
-        outcomes = again.lab.run_all(canaries)
-    problems = list(_problems(before, after, plan))
-    problems += [
-        f"{c.label} no longer passes: {o.detail}"
-        for c, o in zip(canaries, outcomes, strict=True)
-        if not o.passed
-    ]
+        problems = list(_problems(before, after, plan))
+        for canary, outcome in zip(repeats, again.lab.run_all(repeats), strict=True):
+            if not outcome.passed:
+                problems.append(f"{canary.label} no longer passes: {outcome.detail}")
+        problems += _idle_pth_files(again, plan)
     return after, list(dict.fromkeys(problems))
 
 
 def _variables(audit: Audit, plan: Plan, target: Target) -> Environment:
+    """The variables that a shell has after it has run the new code of the scripts that reach the target."""
     env = audit.env
     for script, block in plan.blocks.items():
         if script.reaches(target, audit.env):
@@ -53,12 +53,13 @@ def _variables(audit: Audit, plan: Plan, target: Target) -> Environment:
 
 
 def _targets(audit: Audit, root: Root, started: dict[Target, Environment]) -> list[Target]:
-    """Resolved anew, since a program's own wrapper script has the last word on its variables."""
+    """The targets resolved anew with these variables, which a program's own wrapper script may override."""
     found = {env: resolve(audit.options, root, env, Linker(root))[0] for env in set(started.values())}
     return [t for old, env in started.items() for t in found[env] if (t.kind, t.name) == (old.kind, old.name)]
 
 
 def _problems(before: Report, after: Report, plan: Plan) -> Iterator[str]:
+    """A sentence for each treated fault that remains, each new fault, and each probe that went blind."""
     known = {finding.key: finding for finding in before.findings}
     treated = {route.finding.key for route in plan.routes}
     for finding in after.findings:
@@ -81,25 +82,35 @@ def _problems(before: Report, after: Report, plan: Plan) -> Iterator[str]:
             )
 
 
-def _replays(audit: Audit, plan: Plan, started: dict[Target, Environment]) -> Iterator[Canary]:
-    """The trial of each remedy, and the canaries that passed where the variables have now changed.
+def _repeats(audit: Audit, plan: Plan, resolved: Sequence[Target]) -> Iterator[Canary]:
+    """The trial of each remedy, and the canaries that passed in a target which now starts differently.
 
     A scan tries what it suspects, so the second may leave out a canary that the first one ran.
     """
     yield from (trial[0] for route in plan.routes if (trial := trial_of(audit, route.remedy)))
-    finished = audit.lab.finished()
-    passed = {canary for canary, _ in finished} - {
-        canary for canary, outcome in finished if not outcome.passed
-    }
-    for canary in passed:
+    now = {(target.kind, target.name): target for target in resolved}
+    starts: dict[str | None, set[tuple[Environment, tuple[Open, ...]]]] = {}
+    for target in audit.targets:
+        interpreter = target.scenario.executable if target.kind == "python" else None
+        first_opens = now.get((target.kind, target.name), target).scenario.first_opens
+        env = _variables(audit, plan, target)
+        env = env if canaries_follow(target, env) else audit.env
+        starts.setdefault(interpreter, set()).add((env, first_opens))
+    for canary, _ in passed_canaries(audit):
+        old = canary.scenario
         # One with variables of its own is a control or another remedy, and stands for no target.
-        if canary.scenario.env == audit.env:
-            envs = {
-                env for target, env in started.items() if _interpreter(target) == canary.scenario.executable
-            }
-            if len(envs) == 1 and audit.env not in envs:
-                yield canary.on(replace(canary.scenario, env=envs.pop()), canary.label)
+        if old.env == audit.env and len(alike := starts.get(old.executable, set())) == 1:
+            ((env, first_opens),) = alike
+            if (new := replace(old, env=env, first_opens=first_opens)) != old:
+                yield canary.on(new, canary.label)
 
 
-def _interpreter(target: Target) -> str | None:
-    return target.scenario.executable if target.kind == "python" else None
+def _idle_pth_files(audit: Audit, plan: Plan) -> Iterator[str]:
+    """A sentence for each library that an interpreter does not load when it runs the real `.pth` file."""
+    for route, target in itertools.product(plan.routes, audit.targets):
+        if own_site(audit, target) in route.sites:
+            start = replace(target.scenario, opens=(), first_opens=())
+            outcome = audit.lab.run(Canary(start, label=f"the start of {start.executable}", site=True))
+            for library in (change.subject for change in route.remedy.changes):
+                if outcome.failed or (outcome.passed and audit.root.realpath(library) not in outcome.mapped):
+                    yield f"{start.executable} does not start with {library}: {outcome.detail}"

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from ..audit.context import Audit
+from ..audit.reach import affected, prefix_of
 from ..report.records import Change, Finding, Remedy
 from ..report.records.fix import ManualStep
 from ..report.words import listed
 from . import manifests, packages, startup
-from .routes import affected, prefix_of
 
 # No package is at fault in these.
 _OF_SETTINGS = (".bad-setting", ".cache-unusable")

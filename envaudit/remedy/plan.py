@@ -7,19 +7,20 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from ..audit.context import Audit
+from ..audit.reach import older_copy
 from ..audit.registry import check_names
 from ..errors import AuditError
+from ..host.load_first import LoadFirst
 from ..report.phrases import remedy_cost
 from ..report.records import Change, Finding, Report
 from ..report.records.fix import Fix, Offer, Via
 from ..report.words import counted
 from . import drafts, manifests
 from .choosing import choose
-from .losses import out_of_reach
 from .manual import manual_steps
 from .routes import Route, routes
 from .scripts import Script
-from .shell import Block, block
+from .shell import Block, block, missing_versions, stable_name
 from .steps import Step
 
 
@@ -35,6 +36,8 @@ class Wishes:
 
 @dataclass(frozen=True)
 class Plan:
+    """The chosen routes, the steps that carry them out, each script's new code, and all this for a report."""
+
     routes: tuple[Route, ...]
     steps: tuple[Step, ...]
     blocks: Mapping[Script, Block] = field(hash=False)
@@ -42,6 +45,7 @@ class Plan:
 
 
 def make_plan(audit: Audit, report: Report, wishes: Wishes) -> Plan:
+    """Works out the changes for the report's faults, or for the findings that were named. Changes nothing."""
     findings = [_named(report, key) for key in wishes.keys] or [f for f in report.findings if f.is_fault]
     asked = {finding.key: number for finding, number in zip(findings, wishes.numbers, strict=False)}
     for finding in findings:
@@ -57,7 +61,7 @@ def make_plan(audit: Audit, report: Report, wishes: Wishes) -> Plan:
     shown = Fix(
         state="planned" if chosen else "nothing",
         offers=tuple(
-            offer for finding in findings for offer in _offers(audit, finding, offered[finding.key], chosen)
+            offer for finding in findings for offer in _offers(finding, offered[finding.key], chosen)
         ),
         changes=drafts.shown(steps),
         use=tuple(script.use(audit.env) for script in blocks),
@@ -67,7 +71,7 @@ def make_plan(audit: Audit, report: Report, wishes: Wishes) -> Plan:
 
 
 def _named(report: Report, key: str) -> Finding:
-    """A rule's id will do where it has one finding."""
+    """The finding with this key, or the only one of the rule with this id. Raises `AuditError`."""
     found = [f for f in report.findings if f.key == key] or [f for f in report.findings if f.id == key]
     if not report.findings:
         raise AuditError(f"there is no finding {key!r}: the scan found nothing")
@@ -79,6 +83,10 @@ def _named(report: Report, key: str) -> Finding:
 def _steps(audit: Audit, chosen: Sequence[Route]) -> tuple[tuple[Step, ...], dict[Script, Block]]:
     in_place = dict.fromkeys(change for route in chosen if not route.private for change in route.manifests)
     steps = [step for change in in_place for step in manifests.in_place(audit, change)]
+    loads = {(s, c.subject): c for route in chosen for s in route.sites for c in route.remedy.changes}
+    for (site, _), change in loads.items():
+        load = _load_first(audit, change)
+        steps += drafts.writing(f"{site}/{load.file_name}", load.text())
     blocks = {}
     for script in dict.fromkeys(script for route in chosen for script in route.scripts):
         own = [route for route in chosen if script in route.scripts]
@@ -99,30 +107,40 @@ def _steps(audit: Audit, chosen: Sequence[Route]) -> tuple[tuple[Step, ...], dic
 
 
 def _lapsing(audit: Audit, finding: Finding, change: Change) -> Change:
-    """A preload that stands in for another copy must not outlast that copy, whichever probe offered it."""
+    """The change, limited to the lifetime of the copy that it stands in for if it is a preload."""
     if (change.kind, change.subject) != ("prepend-entry", "LD_PRELOAD") or change.while_older:
         return change
-    good = audit.linker.readable(change.value)
-    for culprit in finding.culprits if good and good.soname else ():
-        other = audit.linker.readable(culprit.path)
-        if (
-            good
-            and other
-            and other.soname == good.soname
-            and culprit.path != audit.root.realpath(change.value)
-        ):
-            return replace(change, while_older=culprit.path)
-    return change
+    return replace(change, while_older=older_copy(audit, finding, change.value))
 
 
-def _offers(
-    audit: Audit, finding: Finding, offered: Sequence[Route], chosen: Sequence[Route]
-) -> Iterator[Offer]:
+def _load_first(audit: Audit, change: Change) -> LoadFirst:
+    load = LoadFirst(stable_name(change.subject, audit.linker), change.value == "global")
+    if not change.while_older:
+        return load
+    info = os.stat(change.while_older)
+    missing = missing_versions(change.while_older, change.subject, audit.linker)
+    return replace(
+        load,
+        old_copy=stable_name(change.while_older, audit.linker),
+        old_size=info.st_size,
+        old_mtime=int(info.st_mtime),
+        missing_versions=missing,
+    )
+
+
+def _offers(finding: Finding, offered: Sequence[Route], chosen: Sequence[Route]) -> Iterator[Offer]:
+    """One for each remedy: as its chosen route has it, or else its first."""
     for number, remedy in enumerate(finding.remedies, 1):
         own = [route for route in offered if route.number == number]
-        taken = [route for route in own if route in chosen]
-        via = (taken or own)[0].via if own else ()
-        cost = "; ".join(filter(None, [remedy_cost(remedy), out_of_reach(audit, finding, remedy)]))
+        route = min(own, key=lambda route: route not in chosen, default=Route(finding, number, remedy))
         yield Offer(
-            finding.key, number, remedy.summary, remedy.tested, cost, remedy.devices, via, bool(taken)
+            finding.key,
+            number,
+            remedy.summary,
+            tested=route.remedy.tested,
+            cost=remedy_cost(route.remedy),
+            devices=remedy.devices,
+            via=route.via if own else (),
+            chosen=route in chosen,
+            objection=route.objection,
         )

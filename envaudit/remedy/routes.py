@@ -2,103 +2,128 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ..audit.context import Audit
-from ..audit.merge import targets_of
+from ..audit.reach import affected, judge, own_site, prefix_of
 from ..audit.target import Target
-from ..host import python
-from ..report.records import Change, Finding, Folder, Remedy
+from ..report.records import Change, Finding, Folder, Objection, Reach, Remedy
 from ..report.records.fix import Via
 from . import manifests
+from .folders import may_change
 from .scripts import Script, program_of
-from .shell import can_be_scripted, is_variable_change
+from .shell import can_be_scripted
+
+# From the widest to the narrowest.
+_REACH: dict[Via, Reach] = {
+    "machine": "machine",
+    "environment": "user",
+    "activation": "environment",
+    "launcher": "program",
+    "interpreter": "program",
+}
 
 
 @dataclass(frozen=True)
 class Route:
+    """One remedy of a finding, with the places where its changes would go."""
+
     finding: Finding
     number: int
     remedy: Remedy
+    """As it was judged for this route's reach."""
     scripts: tuple[Script, ...] = ()
     """Those that carry its variables, one for each place where the fault shows."""
     private: tuple[Folder, ...] = ()
     """The vendors for a private folder, where the manifests themselves stay as they are."""
     overrides: tuple[Change, ...] = ()
     """What else it takes for a loader to read that folder alone."""
+    sites: tuple[str, ...] = ()
+    """The site-packages folders that get a `.pth` file."""
+    objection: Objection | None = None
+    """Why it is taken only by a user who names it."""
 
     @property
     def variables(self) -> list[Change]:
-        return [*filter(is_variable_change, self.remedy.changes), *self.overrides]
+        return [*(change for change in self.remedy.changes if change.is_variable), *self.overrides]
 
     @property
     def manifests(self) -> list[Change]:
-        return [change for change in self.remedy.changes if not is_variable_change(change)]
+        return [change for change in self.remedy.changes if change.is_manifest]
 
     @property
     def via(self) -> tuple[Via, ...]:
+        if self.sites:
+            return ("interpreter",)
         machine: list[Via] = ["machine"] if self.manifests and not self.private else []
         return tuple(dict.fromkeys([*machine, *(script.via for script in self.scripts)]))
 
     @property
     def is_ordinary(self) -> bool:
         """Whether programs are cured without being started in a new way."""
-        return set(self.via) <= {"machine", "activation"}
+        return set(self.via) <= {"machine", "activation", "interpreter"}
+
+    def reaches(self, audit: Audit, target: Target) -> bool:
+        """Whether its changes hold in this target."""
+        by_script = any(script.reaches(target, audit.env) for script in self.scripts)
+        return by_script or "machine" in self.via or own_site(audit, target) in self.sites
 
 
 def routes(audit: Audit, finding: Finding, via: Via | None) -> Iterator[Route]:
-    """For each remedy in turn. One that yields none is manual."""
-    scripts = _scripts(audit, finding, via)
+    """The routes of each remedy in turn, the preferred one first. A remedy with none is manual."""
     for number, remedy in enumerate(finding.remedies, 1):
-        plain = Route(finding, number, remedy)
-        if not remedy.automatic or not all(map(can_be_scripted, plain.variables)):
-            continue
-        if any(
-            set_by_wrapper(audit, t, c.subject) for t in affected(audit, finding) for c in plain.variables
-        ):
-            continue
-        allowed = all(manifests.is_allowed(audit, manifests.in_place(audit, c)) for c in plain.manifests)
-        if plain.manifests and allowed and via in (None, "machine") and (scripts or not plain.variables):
-            yield Route(finding, number, remedy, scripts if plain.variables else ())
-        folders = [manifests.folder_behind(finding, remedy, change) for change in plain.manifests]
-        if scripts and all(folders):
-            overrides = manifests.overrides(audit, remedy) if folders else ()
-            yield Route(finding, number, remedy, scripts, tuple(filter(None, folders)), overrides)
-
-
-def affected(audit: Audit, finding: Finding) -> list[Target]:
-    names = targets_of(finding)
-    # A fault of the machine has no target, also in a scan that was given some.
-    return [target for target in audit.targets if target.name in names] or list(audit.targets)
+        if remedy.automatic or remedy.objection:
+            plain = Route(finding, number, remedy)
+            found = [_judged(audit, route, via) for route in _placed(audit, plain, via)]
+            yield from found
+            # What is harmless for one program may be harmful in the activation script of its environment.
+            if remedy.automatic and via is None and all(route.objection for route in found):
+                yield from (_judged(audit, route, via) for route in _placed(audit, plain, "launcher"))
 
 
 def set_by_wrapper(audit: Audit, target: Target, variable: str) -> bool:
-    """A program's own start script runs after any of envaudit's, and so has the last word."""
+    """Whether a program's own start script sets the variable. It runs last, and so has the last word."""
     own = target.scenario.env.get(variable) != audit.env.get(variable)
     return own and audit.root.live and target.kind != "process"
 
 
-def prefix_of(audit: Audit, finding: Finding, target: Target) -> str | None:
-    """The venv or conda environment that holds the target or, for the host, the active one at fault."""
-    root = audit.root
-    if target.name is None:
-        active = filter(None, (audit.env.get(name) for name in ("VIRTUAL_ENV", "CONDA_PREFIX")))
-        paths = [culprit.path for culprit in finding.culprits]
-        return next(
-            (p for p in active if any(path.startswith(f"{root.realpath(p)}/") for path in paths)), None
-        )
-    folder = target.prefix or target.name
-    while os.path.isabs(folder) and folder != "/":
-        if python.is_venv(root, folder) or python.is_conda(root, folder):
-            return folder
-        folder = os.path.dirname(folder)
-    return None
+def _placed(audit: Audit, plain: Route, via: Via | None) -> Iterator[Route]:
+    """The route in each place that can hold it: a `.pth` file, the manifests themselves, or scripts."""
+    finding, remedy = plain.finding, plain.remedy
+    targets = affected(audit, finding)
+    if any(change.kind == "load-first" for change in remedy.changes):
+        sites = tuple(dict.fromkeys(filter(None, (own_site(audit, target) for target in targets))))
+        writable = audit.root.live and all(may_change(f"{site}/.pth") for site in sites)
+        if sites and writable and via in (None, "interpreter"):
+            yield replace(plain, sites=sites)
+        return
+    if not all(map(can_be_scripted, plain.variables)):
+        return
+    if any(set_by_wrapper(audit, target, c.subject) for target in targets for c in plain.variables):
+        return
+    scripts = _scripts(audit, finding, via)
+    allowed = all(manifests.is_allowed(audit, manifests.in_place(audit, c)) for c in plain.manifests)
+    if plain.manifests and allowed and via in (None, "machine") and (scripts or not plain.variables):
+        yield replace(plain, scripts=scripts if plain.variables else ())
+    folders = [manifests.folder_behind(finding, remedy, change) for change in plain.manifests]
+    if scripts and all(folders):
+        overrides = manifests.overrides(audit, remedy) if folders else ()
+        yield replace(plain, scripts=scripts, private=tuple(filter(None, folders)), overrides=overrides)
+
+
+def _judged(audit: Audit, route: Route, asked: Via | None) -> Route:
+    """The route with its objection, if any. Its reach may differ from the one that the scan assumed."""
+    reach = next(reach for via, reach in _REACH.items() if via in route.via)
+    remedy = judge(audit, route.finding, route.remedy, reach)
+    confined_to_program = remedy.objection == "other-programs" and reach == "program"
+    confined_on_request = remedy.objection == "cause" and asked not in (None, "machine")
+    objection = None if confined_to_program or confined_on_request else remedy.objection
+    return replace(route, remedy=remedy, objection=objection)
 
 
 def _scripts(audit: Audit, finding: Finding, via: Via | None) -> tuple[Script, ...]:
-    """The narrowest that together reach every target with the fault. Empty if one cannot be reached."""
+    """The scripts that together reach every target with the fault. Empty if one cannot be reached."""
     if not audit.root.live:
         return ()
     found = []

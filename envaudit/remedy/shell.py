@@ -29,12 +29,8 @@ _envaudit_without() {
 _TIDY = "unset -f _envaudit_without; unset _envaudit_rest _envaudit_entry _envaudit_kept"
 
 
-def is_variable_change(change: Change) -> bool:
-    return change.kind.endswith(("-variable", "-entry"))
-
-
 def can_be_scripted(change: Change) -> bool:
-    """A layer's manifest chooses the name of the variable that switches it off."""
+    """Whether a shell can make the change. A layer's manifest may give its switch any name."""
     return bool(_IDENTIFIER.fullmatch(change.subject)) and "\0" not in change.value
 
 
@@ -102,10 +98,26 @@ class Block:
 
 
 def block(changes: Sequence[Change], linker: Linker) -> Block:
+    """The code for these changes of variables."""
     lines = [line for change in changes for line in _guarded(change, linker)]
     if any(change.kind.endswith("-entry") for change in changes):
         lines = [_WITHOUT, *lines, _TIDY]
     return Block("\n".join(lines) + "\n", tuple(dict.fromkeys(change.subject for change in changes)))
+
+
+def missing_versions(old: str, new: str, linker: Linker) -> tuple[str, ...]:
+    """The symbol versions that the library `new` defines, and `old` does not."""
+    stale, good = linker.readable(old), linker.readable(new)
+    if not stale or not good:
+        return ()
+    return tuple(version for version in good.versions_defined if version not in stale.versions_defined)
+
+
+def stable_name(path: str, linker: Linker) -> str:
+    """The link with a library's SONAME, if there is one. Its real name changes with each release."""
+    elf = linker.readable(path)
+    link = os.path.join(os.path.dirname(path), elf.soname) if elf and elf.soname else path
+    return link if linker.root.realpath(link) == linker.root.realpath(path) else path
 
 
 def _guarded(change: Change, linker: Linker) -> Iterable[str]:
@@ -138,11 +150,8 @@ def _is_older(old: str, new: str, linker: Linker) -> str:
 
     Where versions do not tell the two apart, it holds until `old` changes.
     """
-    stale, good = linker.readable(old), linker.readable(new)
-    lacking = set(good.versions_defined) - set(stale.versions_defined) if stale and good else set()
-    # The real name changes with each release, and the SONAME stays.
-    link = os.path.join(os.path.dirname(old), stale.soname) if stale and stale.soname else old
-    old = link if linker.root.realpath(link) == linker.root.realpath(old) else old
+    lacking = missing_versions(old, new, linker)
+    old = stable_name(old, linker)
     there = f"[ -e {quote(old)} ] && [ -e {quote(new)} ]"
     if families := sorted({found[1] for name in lacking if (found := _VERSION.fullmatch(name))}):
         versions = f"LC_ALL=C command grep -aoE '({'|'.join(families)})[0-9.]+' --"

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
+from .phrases import OBJECTIONS
 from .records import Cell, Report, Table
 from .records.fix import FileChange, Fix, ManualStep, Offer
-from .words import listed
+from .words import listed, shell_word
 
 _VIA = {
     "machine": "manifests",
     "activation": "activation script",
     "launcher": "launcher",
     "environment": "environment file",
+    "interpreter": ".pth file",
 }
 _TITLES = {
     "planned": "The plan; nothing has been changed",
@@ -31,6 +33,7 @@ _ACTIONS = {
 
 
 def fix_tables(report: Report) -> Iterator[Table]:
+    """The tables for the report's `fix`, in the order in which they are shown. None if it has no `fix`."""
     if not (fix := report.fix):
         return
     if updates := [step for step in fix.manual if step.update]:
@@ -60,15 +63,30 @@ def _offers(key: str, offers: Sequence[Offer]) -> Table:
         rows.append(
             (
                 Cell(f"{offer.number} chosen", "good") if offer.chosen else Cell(str(offer.number)),
-                Cell("tested", "good") if offer.tested else Cell("untested"),
+                _trial(offer),
                 Cell(listed(_VIA[via] for via in offer.via) or "manual"),
                 Cell(offer.summary + (f" ({details})" if details else "")),
             )
         )
-    note = "--finding KEY --remedy N picks another." if len(offers) > 1 else ""
+    note = _note(key, offers)
     return Table(
         f"fix-remedies:{key}", f"Remedies for {key}", ("N", "Trial", "By", "Remedy"), tuple(rows), note
     )
+
+
+def _trial(offer: Offer) -> Cell:
+    if offer.objection == "breaks":
+        return Cell("harmful", "bad")
+    return Cell("tested", "good") if offer.tested else Cell("untested")
+
+
+def _note(key: str, offers: Sequence[Offer]) -> str:
+    """How to pick another remedy or, if none was chosen, why not."""
+    if any(offer.chosen for offer in offers):
+        return "--finding KEY --remedy N picks another." if len(offers) > 1 else ""
+    reasons = [f"{offer.number}, as {OBJECTIONS[offer.objection]}" for offer in offers if offer.objection]
+    command = f"--finding {shell_word(key)} --remedy N"
+    return f"Not automatic: {'; '.join(reasons)}. {command} takes one all the same." if reasons else ""
 
 
 def _manual(name: str, title: str, steps: Sequence[ManualStep]) -> Table:

@@ -5,7 +5,16 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable
 
-from .records import Culprit, Experiment, Finding, Frame, Remedy, Report
+from .records import Culprit, Experiment, Finding, Frame, Objection, Remedy, Report
+
+OBJECTIONS: dict[Objection, str] = {
+    "breaks": "it breaks something that works",
+    "drops-library": "it drops a library that the program may open",
+    "only-driver": "it removes the only driver that a program could use",
+    "cause": "it changes the whole machine, and nothing installed is known to be the cause",
+    "other-programs": "it changes which libraries unrelated programs get",
+}
+"""Why a remedy is not automatic."""
 
 
 def experiment_result(experiment: Experiment) -> str:
@@ -31,8 +40,10 @@ def culprit_owner(culprit: Culprit) -> str:
 
 
 def remedy_cost(remedy: Remedy) -> str:
-    """What the remedy gives up, or nothing."""
+    """What the remedy gives up and what it must be confined to. Empty for nothing."""
+    narrow = remedy.reach == "program" and any(change.adds_libraries for change in remedy.changes)
     costs = [
+        "checked for this program alone" if narrow else "",
         f"loses {remedy.loses}" if remedy.loses else "",
         "hides the only GPU" if remedy.hides_gpu else "",
     ]

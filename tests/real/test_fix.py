@@ -21,7 +21,7 @@ from tests.support import cc, icd, rpms
 from tests.support.cli import environment, scan_json
 from tests.support.confine import unprivileged
 from tests.support.fixing import HOSTILE, apply, chosen, plan, shell, snapshot, undo
-from tests.support.packages import conda
+from tests.support.packages import conda, wheel
 from tests.support.tree import write_tree
 
 OPENCL = ("--only", "opencl")
@@ -34,15 +34,16 @@ def clinfo(env, *options):
     )
 
 
-def rivals(folder, *pairs, gpus=""):
-    """Vendors that each work alone. The two of a pair abort when they share a process."""
+def rivals(folder, *pairs, gpus="", last_words="Option 'x' registered more than once!"):
+    """Vendors that each work alone. The two of a pair abort when they share a process, as two LLVMs do."""
     names = sorted(set("".join(pairs)))
     libraries = {}
     for name in names:
         foes = [other for pair in pairs if name in pair for other in pair if other != name]
         meets = " || ".join(f'dlopen("lib{foe}.so", RTLD_NOW | RTLD_NOLOAD)' for foe in foes) or "0"
         device = f"CL_DEVICE_TYPE_{'GPU' if name in gpus else 'CPU'}"
-        hooks = {"top": "#include <dlfcn.h>", "load": f"if ({meets}) abort();", "device": device}
+        load = f'if ({meets}) {{ fputs("{last_words}", stderr); abort(); }}'
+        hooks = {"top": "#include <dlfcn.h>", "load": load, "device": device}
         libraries[name] = icd.c_vendor(folder / "lib", name, **hooks)
     return icd.vendor_folder(folder / HOSTILE, **libraries)
 
@@ -100,6 +101,48 @@ def test_condas_old_libstdcxx_is_cured_by_its_activation_script(tmp_path, prefix
     assert snapshot(prefix) == before
 
 
+@pytest.fixture
+def mixed_prefix(tmp_path):
+    """conda's SciPy beside a wheel that, like PyTorch's, loads the system's older libstdc++."""
+    original, copy = conda("python=3.12", "numpy", "scipy"), tmp_path / "env"
+    shutil.copytree(original, copy, symlinks=True, ignore=shutil.ignore_patterns("*.a", "tests", "include"))
+    wheels = wheel("apache-tvm-ffi==0.1.16", "typing-extensions==4.15.0", python="3.12")
+    shutil.copytree(wheels, copy / "lib/python3.12/site-packages", dirs_exist_ok=True)
+    yield copy
+    shutil.rmtree(copy)
+
+
+def test_condas_newer_libstdcxx_goes_to_its_python_and_to_no_other_program(tmp_path, mixed_prefix):
+    env = {"PYTHONDONTWRITEBYTECODE": "1", "MAMBA_ROOT_PREFIX": tmp_path / "mamba", "PREFIX": mixed_prefix}
+    # The wheel's module is opened directly, so that the order does not depend on its Python code.
+    imports = """python -c 'import ctypes, glob, sys
+ctypes.CDLL(glob.glob(sys.prefix + "/lib/python3.12/site-packages/tvm_ffi/core.*.so")[0])
+import scipy.spatial'"""
+
+    def activated(command):
+        return shell(f'micromamba run -p "$PREFIX" {command}', env=env)
+
+    assert "CXXABI" in activated(imports).stderr
+    remedies = scan_json(mixed_prefix, "--only", "linkage", env=env).alarms[0]["remedies"]
+    exported = {r["changes"][0]["subject"]: r for r in remedies if r["reach"] == "environment"}
+    assert (exported["LD_LIBRARY_PATH"]["tested"], exported["LD_LIBRARY_PATH"]["objection"]) == (
+        False,
+        "breaks",
+    )
+    assert "infocmp" in exported["LD_LIBRARY_PATH"]["loses"]
+    assert (exported["LD_PRELOAD"]["automatic"], exported["LD_PRELOAD"]["objection"]) == (
+        False,
+        "other-programs",
+    )
+
+    answer = apply(mixed_prefix, "--only", "linkage", env=env)
+    assert (answer["fix"]["state"], answer.alarms) == ("applied", [])
+    assert activated(imports).returncode == 0
+    assert activated("/usr/bin/infocmp xterm").returncode == 0
+    assert undo().status == 0
+    assert "CXXABI" in activated(imports).stderr
+
+
 def test_the_only_gpu_stays_unless_the_user_says_otherwise(tmp_path):
     folder = rivals(tmp_path, "ab", gpus="b")
     env = icd.using(folder)
@@ -130,8 +173,15 @@ def test_variables_that_cure_alone_but_not_together_are_not_both_changed(tmp_pat
     b = icd.c_vendor(tmp_path, "b", load='if (getenv("POCL_B") || !getenv("POCL_A")) abort();')
     folder = icd.vendor_folder(tmp_path / "vendors", a=a, b=b, c=icd.c_vendor(tmp_path, "c"))
     answer = apply(*OPENCL, env=icd.using(folder, POCL_A=1, POCL_B=1))
-    assert [offer["summary"] for offer in chosen(answer)] == ["Unset POCL_A", "Disable b.icd"]
-    assert (answer.status, answer["fix"]["state"]) == (0, "applied")
+    assert [offer["summary"] for offer in chosen(answer)] == ["Unset POCL_A"]
+    assert (answer.status, answer["fix"]["state"], enabled(folder)) == (1, "applied", "abc")
+
+
+def test_no_vendor_is_disabled_for_a_failure_without_a_known_cause(tmp_path):
+    folder = rivals(tmp_path, "ab", last_words="")
+    answer = apply(*OPENCL, env=icd.using(folder))
+    assert (answer.status, answer["fix"]["state"], enabled(folder)) == (1, "nothing", "ab")
+    assert {offer["objection"] for offer in answer["fix"]["offers"]} == {"cause"}
 
 
 def test_two_fixes_at_once_make_one_change(tmp_path):
@@ -208,7 +258,9 @@ def test_a_vulkan_driver_that_crashes_is_left_out(tmp_path, via):
         }"""
     start = f"exec {cc.program(tmp_path / 'app', source, '-lvulkan')}"
     assert shell(start, env=env).returncode == -6
-    answer = apply("--only", "vulkan", "--via", via, env=env)
+    # Why it crashes is not known, so the whole machine is changed only on request.
+    named = ("--finding", "vulkan.vendor-broken", "--remedy", 1) if via == "machine" else ()
+    answer = apply("--only", "vulkan", "--via", via, *named, env=env)
     assert (answer.status, answer["fix"]["state"]) == (0, "applied")
     assert shell("; ".join([*answer["fix"]["use"], start]), env=env).returncode == 0
 

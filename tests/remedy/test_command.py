@@ -73,8 +73,9 @@ def test_a_script_cures_the_program_until_it_is_undone(case, state, via, start):
 def test_the_plan_names_what_else_only_that_folder_supplies(case):
     assert chosen(plan(case.program, *LINKAGE, env=case.env))[0]["cost"] == ""
     cc.library(case.stale / "libcodec.so.1", "int codec;")
-    (offer,) = chosen(plan(case.program, *LINKAGE, env=case.env))
-    assert offer["cost"] == "libcodec.so.1 will no longer be found"
+    removal, *others = plan(case.program, *LINKAGE, env=case.env)["fix"]["offers"]
+    assert (removal["objection"], "libcodec.so.1" in removal["cost"]) == ("drops-library", True)
+    assert [offer["via"] for offer in others if offer["chosen"]] == [["launcher"]]
 
 
 @pytest.mark.parametrize(

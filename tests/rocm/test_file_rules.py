@@ -15,7 +15,7 @@ def hip(root):
 
 
 def changes(finding):
-    return [(c["subject"], c["value"]) for r in finding["remedies"] for c in r["changes"] if r["automatic"]]
+    return [(c["subject"], c["value"]) for r in finding["remedies"] for c in r["changes"] if r["reach"]]
 
 
 def program(root, content, *flags):

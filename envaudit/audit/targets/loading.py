@@ -15,7 +15,7 @@ from ...scenario import Open, Scenario
 from ..target import Target
 from .hosts import Hosts
 from .imports import Importer, importer_for
-from .modules import is_module
+from .modules import in_interpreter, is_module
 
 # Each round loads one more level of dependencies by hand, and real packages need two or three.
 _ROUNDS = 8
@@ -44,7 +44,7 @@ class Loading:
             return self._hosts.wrapping(start, path) or replace(start, executable=path)
         environment = python.around(start.root, path, start.env)
         if environment and is_module(self._linker, environment, path):
-            return self._import(replace(start, executable=environment.interpreter), environment.sites, path)
+            return self._import(in_interpreter(start, environment), environment.sites, path)
         return (elf and self._hosts.hosting(start, path)) or start.opening(path)
 
     def _import(self, start: Scenario, installed: Sequence[str], module: str) -> Scenario:

@@ -10,6 +10,7 @@ from dataclasses import replace
 
 from ...data import read_table
 from ...elf import ElfError, ElfFile
+from ...host.load_first import first_opens
 from ...host.python import PythonEnvironment, added_paths
 from ...host.root import Root
 from ...linker import Linker
@@ -21,8 +22,14 @@ from .by_hand import opened_by_hand
 _MANY_STANDARD = 5
 
 
+def in_interpreter(start: Scenario, environment: PythonEnvironment) -> Scenario:
+    """`start` as the process of this environment's interpreter."""
+    opens = first_opens(start.root, environment.sites)
+    return replace(start, executable=environment.interpreter, first_opens=opens)
+
+
 def python_target(linker: Linker, name: str, environment: PythonEnvironment, start: Scenario) -> Target:
-    scenario = replace(start, executable=environment.interpreter)
+    scenario = in_interpreter(start, environment)
     found = {path: is_module(linker, environment, path) for path in _shared_objects(environment, scenario)}
     modules, others = tuple(filter(found.get, found)), [path for path in found if not found[path]]
     by_hand = opened_by_hand(linker, environment.sites, modules, others)

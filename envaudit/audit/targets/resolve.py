@@ -19,7 +19,7 @@ from ...scenario import Environment, Scenario
 from ..options import Options
 from ..target import Target
 from .files import ELF_MAGIC, ET_CORE, ET_REL, binaries_in, elf_type, installed_folders
-from .modules import is_module, python_target
+from .modules import in_interpreter, is_module, python_target
 from .running import process_target
 from .shell import NotPlainError
 from .wrapper import find_program, follow, tidy
@@ -238,7 +238,7 @@ def _binary(linker: Linker, name: str, path: str, header: bytes, start: Scenario
         return Target("program", name, replace(start, executable=path), (path,))
     environment = python.around(start.root, path, start.env)
     if environment and is_module(linker, environment, path):
-        scenario = replace(start, executable=environment.interpreter)
+        scenario = in_interpreter(start, environment)
         return Target("python", name, scenario, (path,), environment.prefix, environment.sites)
     return Target("library", name, start.opening(path), (path,))
 

@@ -11,6 +11,7 @@ from ...linker import Linker
 from ...scenario import Environment, Open, Scenario
 from ..target import Target
 from .by_loader import behind_the_loader
+from .modules import in_interpreter
 from .restart import start_as_mapped
 from .wrapper import find_program
 
@@ -29,7 +30,7 @@ def as_loaded(root: Root, linker: Linker, running: process.RunningProcess) -> Ta
         start = replace(start, executable=None)
     environment = _environment(running, start)
     if environment:
-        start = replace(start, executable=environment.interpreter)
+        start = in_interpreter(start, environment)
     return Target(
         "process",
         start.executable or running.executable.path,

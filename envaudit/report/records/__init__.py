@@ -5,7 +5,7 @@ from .experiment import Crash, Experiment, Folder, FolderFile, Frame, Open, Outc
 from .finding import Culprit, Evidence, Finding, Package, Severity, Verdict, Waiver
 from .history import Comparison, Difference, FailedHost, Fleet, HostGroup, PackageChange, Transaction
 from .inventory import Cell, Item, Table
-from .remedy import Change, ChangeKind, Remedy
+from .remedy import Change, ChangeKind, Objection, Reach, Remedy
 from .report import SCHEMA_VERSION, Checked, GapKind, Host, NotChecked, ProbeFailure, Report, Scope
 
 __all__ = [
@@ -33,11 +33,13 @@ __all__ = [
     "HostGroup",
     "Item",
     "NotChecked",
+    "Objection",
     "Open",
     "OutcomeKind",
     "Package",
     "PackageChange",
     "ProbeFailure",
+    "Reach",
     "Recipe",
     "Remedy",
     "Report",

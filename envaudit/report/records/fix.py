@@ -5,8 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal
 
-Via = Literal["machine", "activation", "launcher", "environment"]
-"""How a remedy is put in place: in the manifests themselves, or by one of three kinds of script."""
+from .remedy import Objection
+
+Via = Literal["machine", "activation", "launcher", "environment", "interpreter"]
+"""How a remedy is put in place: in the manifests, by one of three kinds of script, or by a `.pth` file."""
 Action = Literal["make-folder", "create", "link", "replace", "move", "divert"]
 
 
@@ -25,6 +27,8 @@ class Offer:
     via: tuple[Via, ...] = ()
     """Empty if it is manual."""
     chosen: bool = False
+    objection: Objection | None = None
+    """Why it is carried out only for a user who names it."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -12,6 +12,7 @@ ChangeKind = Literal[
     "unset-variable",
     "prepend-entry",
     "remove-entry",
+    "load-first",
     "disable-manifest",
     "write-manifest",
     "raise-limit",
@@ -22,9 +23,11 @@ ChangeKind = Literal[
     "command",
     "advice",
 ]
-_AUTOMATIC = frozenset(
-    {"set-variable", "unset-variable", "prepend-entry", "remove-entry", "disable-manifest", "write-manifest"}
-)
+Reach = Literal["program", "environment", "user", "machine"]
+"""What a remedy holds for, from the narrowest to the widest."""
+Objection = Literal["breaks", "drops-library", "only-driver", "cause", "other-programs"]
+"""Why `envaudit fix` does not pick a remedy by itself. `phrases.OBJECTIONS` says each in words."""
+LIBRARY_VARIABLES = ("LD_LIBRARY_PATH", "LD_PRELOAD")
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,6 +38,7 @@ class Change:
     |------------------------------|---------------------|----------------------------------------------|
     | set-variable, unset-variable | the variable        | its new value                                |
     | prepend-entry, remove-entry  | a list variable     | the entry                                    |
+    | load-first                   | a library's path    | "global" for `RTLD_GLOBAL`, or empty         |
     | disable-manifest             | the manifest's path |                                              |
     | write-manifest               | the manifest's path | its new text                                 |
     | raise-limit                  | such as "ulimit -v" | the shell command that raises it             |
@@ -47,11 +51,25 @@ class Change:
     subject: str
     value: str = ""
     while_older: str | None = None
-    """For a preloaded library: the copy that it stands in for. The change lapses once that is new enough."""
+    """For a library that is loaded early: the copy that it stands in for, until that is new enough."""
 
     @property
     def automatic(self) -> bool:
-        return self.kind in _AUTOMATIC
+        """Whether envaudit can make it, and take it back."""
+        return self.is_variable or self.is_manifest or self.kind == "load-first"
+
+    @property
+    def is_variable(self) -> bool:
+        return self.kind in ("set-variable", "unset-variable", "prepend-entry", "remove-entry")
+
+    @property
+    def is_manifest(self) -> bool:
+        return self.kind in ("disable-manifest", "write-manifest")
+
+    @property
+    def adds_libraries(self) -> bool:
+        """Whether it puts a library, or a folder of them, in front of those that a program finds."""
+        return self.kind in ("prepend-entry", "set-variable") and self.subject in LIBRARY_VARIABLES
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,9 +77,9 @@ class Remedy:
     summary: str
     changes: tuple[Change, ...] = ()
     tested: bool = False
-    """It was tried in a child process and cured the fault. One that failed its trial is never offered."""
+    """It cured the fault in a child process, and what worked within its reach still works."""
     automatic: bool = False
-    """`envaudit fix --apply` can carry it out."""
+    """`envaudit fix --apply` may pick it by itself."""
     loses: str = ""
     """What the user gives up. Empty for nothing."""
     hides_gpu: bool = False
@@ -69,3 +87,7 @@ class Remedy:
     devices: tuple[str, ...] = ()
     """The devices that worked in its trial."""
     experiments: tuple[Experiment, ...] = ()
+    reach: Reach | None = None
+    """What it was checked for. None for a remedy that only a person can carry out."""
+    objection: Objection | None = None
+    """Why it is not automatic, although `envaudit fix` carries it out for a user who names it."""

@@ -95,6 +95,8 @@ def _experiments(page: Page, experiments: Sequence[Experiment], verbose: bool) -
 def _remedies(page: Page, remedies: Sequence[Remedy]) -> None:
     for number, remedy in enumerate(remedies):
         state: Span = ("✓ tested  ", "green") if remedy.tested else ("untested  ", "dim")
+        if remedy.objection == "breaks":
+            state = ("✗ harmful ", "red")
         cost = phrases.remedy_cost(remedy)
         page.line(remedy.summary, (f" ({cost})" if cost else "", "dim"), lead=(_label("Fix", number), state))
 
