@@ -103,6 +103,6 @@ class Audit(Reader):
         return with_proof(suspicion, proof)
 
     def tested(self, remedies: Iterable[Remedy], trial: Trial) -> tuple[Remedy, ...]:
-        """The remedies, with each automatic one marked as tested, or left out if the failure remains."""
-        results = side_by_side(lambda each: trial.test(self.lab, each) if each.automatic else each, remedies)
+        """The remedies, with each that can be tested marked so, or left out if the failure remains."""
+        results = side_by_side(lambda r: trial.test(self.lab, r) if trial.can_test(r) else r, remedies)
         return tuple(filter(None, results))

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
 
 from ..canary.lab import Lab
 from ..canary.spec import Canary, Outcome
@@ -21,6 +21,8 @@ class Trial:
     """The nearest work that should pass, for when no remedy gives a nearer one. None is the bare canary."""
     cured: Callable[[Outcome], bool] | None = None
     """What a pass has to show, apart from getting as far as the failure did."""
+    equivalents: Mapping[tuple[Change, ...], Scenario] = field(default_factory=dict, compare=False)
+    """For changes that only a person can make, such as a command: a scenario that has their effect."""
 
     @classmethod
     def of(
@@ -34,8 +36,12 @@ class Trial:
         return self.build(self.scenario)
 
     def after(self, changes: Iterable[Change], label: str) -> Canary | None:
-        canary = self.build(self.scenario.changed(changes))
+        changes = tuple(changes)
+        canary = self.build(self.equivalents.get(changes) or self.scenario.changed(changes))
         return replace(canary, label=label) if canary else None
+
+    def can_test(self, remedy: Remedy) -> bool:
+        return remedy.automatic or remedy.changes in self.equivalents
 
     def is_cured(self, lab: Lab, outcome: Outcome) -> bool:
         """Whether this outcome, of the trial after a change, shows that the failure is gone."""

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import fnmatch
 import functools
 import glob
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
+from ...data import read_table
 from ...elf import ElfError, ElfFile
 from ...linker import Failure, Linker, Loaded, Place, Process, later_opens
 from ...report.records import Change, Remedy
@@ -20,7 +22,6 @@ from .candidates import remedy_of
 
 _PATH, _PRELOAD = "LD_LIBRARY_PATH", "LD_PRELOAD"
 _LARGEST_STUB, _FEWEST_STUB_EXPORTS = 1 << 20, 100
-_DRIVER = re.compile(r"lib(cuda|cudadebugger|nvcuvid|nvoptix|nvidia-.*)\.so\.\d")
 _DRIVER_RELEASE = re.compile(r"\.so\.\d+\.\d+")
 
 
@@ -75,9 +76,31 @@ class Copies:
                 found[elf.path] = Copy(elf, self._by_name(elf, name, path), place)
         return list(found.values())
 
-    def working(self, name: str, process: Process, requester: Loaded | None) -> list[Copy]:
-        """Those of `of` that are more than a stub."""
-        return [copy for copy in self.of(name, process, requester) if not is_stub(copy.elf)]
+    def working(
+        self, name: str, process: Process, requester: Loaded | None, *, besides: str | None = None
+    ) -> list[Copy]:
+        """Those of `of` that are more than a stub, less the one whose real path is `besides`."""
+        copies = self.of(name, process, requester)
+        return [copy for copy in copies if copy.elf.path != besides and not is_stub(copy.elf)]
+
+    def hidden_by(
+        self, library: Loaded, process: Process, machine: str | None, works: Callable[[Process], bool]
+    ) -> Copy | None:
+        """A copy further along the search with which the process `works`, if the user put `library` first.
+
+        What an RPATH finds is the application's own, and is meant to win.
+        """
+        source = library.place.source if library.place else None
+        local = source == "cache" and library.path.startswith("/usr/local/")
+        name = (library.role == "preload" and library.elf.soname) or library.name
+        if "/" in name or not (library.role == "preload" or source == _PATH or local):
+            return None
+        for copy in self.working(name, process, library.loaded_by, besides=library.path):
+            if copy.place and works(
+                self._linker.supposing(process.scenario, machine, library.name, copy.path)
+            ):
+                return copy
+        return None
 
     def unlinked(self, name: str, process: Process, requester: Loaded | None) -> Copy | None:
         """A file with this SONAME in a searched folder, to which only the link is missing."""
@@ -147,6 +170,18 @@ def _search_folders(process: Process) -> list[str]:
     return list(dict.fromkeys(folders))
 
 
+def driver_libraries() -> dict[str, str]:
+    """Shell patterns for the libraries that only a GPU vendor's driver supplies, each with that vendor."""
+    rows = read_table(__file__, "drivers.toml")["driver"]
+    return {pattern: row["vendor"] for row in rows for pattern in row["libraries"]}
+
+
+def driver_vendor(soname: str) -> str | None:
+    """The GPU vendor whose driver supplies this library, if no one else does."""
+    vendors = (vendor for each, vendor in driver_libraries().items() if fnmatch.fnmatchcase(soname, each))
+    return next(vendors, None)
+
+
 def is_stub(elf: ElfFile) -> bool:
     """Whether a library exists only to be linked against: it loads, and all its functions fail.
 
@@ -155,7 +190,7 @@ def is_stub(elf: ElfFile) -> bool:
     folder, name = os.path.split(elf.path)
     if os.path.basename(folder) == "stubs":
         return True
-    if elf.size > _LARGEST_STUB or not _DRIVER.fullmatch(elf.soname or name) or _DRIVER_RELEASE.search(name):
+    if elf.size > _LARGEST_STUB or not driver_vendor(elf.soname or name) or _DRIVER_RELEASE.search(name):
         return False
     try:
         # A real one has to open a device or another library.
@@ -205,8 +240,7 @@ def swaps(
     copies, found = Copies(linker, target), list[Swap]()
 
     def others(name: str, path: str | None, requester: Loaded | None) -> list[ElfFile]:
-        usable = (copy.elf for copy in copies.working(name, process, requester) if copy.can_be_used)
-        return [elf for elf in usable if elf.path != path]
+        return [c.elf for c in copies.working(name, process, requester, besides=path) if c.can_be_used]
 
     for failure in process.failures:
         lacks = failure.kind in ("missing-version", "missing-symbol")
@@ -244,11 +278,14 @@ def redirections(
     *,
     by: str | None = None,
     machine: str | None = None,
+    cures: Callable[[tuple[Change, ...]], bool] | None = None,
+    while_older: str | None = None,
 ) -> list[Remedy]:
     """Untested remedies that give the process one of the `good` copies (real paths, best first) of a library.
 
     They remove the entries that lead to a bad copy, put the good copy's folder first, or preload it. The
     model vouches that each has that effect, and loses the process no library. `by` asks for the library.
+    `cures` judges the changes in place of that test. `while_older` is the copy that a preload stands in for.
     """
 
     def missing(changes: Sequence[Change]) -> set[str]:
@@ -259,6 +296,8 @@ def redirections(
         return copy_loaded(linker, scenario.changed(changes), name, by, machine)
 
     def works(changes: Sequence[Change]) -> bool:
+        if cures:
+            return cures(tuple(changes))
         found = winner(changes)
         return found is not None and found.path in good and missing(changes) <= missing(())
 
@@ -275,7 +314,7 @@ def redirections(
         # With the system's own folder in front, every bundled library would lose to the system's.
         if not linker.root.exists(f"{folder}/libc.so.6"):
             options.append(remedy(f"Put {folder} first in {_PATH}", Change("prepend-entry", _PATH, folder)))
-        options.append(preloading(linker, path))
+        options.append(preloading(linker, path, while_older=while_older))
     return [option for option in options if works(option.changes)]
 
 

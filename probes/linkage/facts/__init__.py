@@ -1,0 +1,173 @@
+"""What the linker model predicts for a target, and what its files say of the failures in that."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+
+from envaudit.audit.cause.copies import Copies
+from envaudit.audit.context import Reader
+from envaudit.audit.names import family
+from envaudit.audit.target import Target
+from envaudit.errors import AuditError
+from envaudit.host.process import MappedFile, inspect
+from envaudit.host.root import Root
+from envaudit.linker import Linker
+from envaudit.report.records import Package, Severity
+from envaudit.scenario import Environment
+
+from .cases import SONAME, Case, Kind, cases_of
+from .conflicts import Duplicate, Resized, duplicates_in, resized_in
+from .faults import Fault, Symptom, blaming_overrides, group, symptoms_of, symptoms_together
+from .severity import Context, Unknown
+
+
+@dataclass(frozen=True, slots=True)
+class StaleCache:
+    path: str
+    gone: list[str]
+    """The files that the cache lists, and that do not exist."""
+    unlisted: list[str]
+    """The libraries in the folders of `ld.so.conf` that it lacks."""
+
+
+@dataclass(frozen=True, slots=True)
+class Replaced:
+    """The files that changed under a running process."""
+
+    executable: str = ""
+    files: tuple[MappedFile, ...] = ()
+    upgraded: bool = False
+    error: str = ""
+    """Why the process could not be read."""
+
+
+@dataclass(frozen=True, slots=True)
+class Facts:
+    cache: StaleCache | None
+    replaced: Replaced | None
+    wrapper_env: Environment | None
+    """The variables outside the script that starts the target's programs. None if there is no script."""
+    faults: list[Fault] = field(default_factory=list)
+    owners: dict[str, Package | None] = field(default_factory=dict)
+    """The packages of the files on either side of each fault."""
+    duplicates: dict[frozenset[str], list[Duplicate]] = field(default_factory=dict)
+    """By the two files that meet."""
+    resized: dict[str, list[Resized]] = field(default_factory=dict)
+    """By the library that defines the variable."""
+    libraries: dict[str, tuple[str, tuple[str, ...]]] = field(default_factory=dict)
+    """For each SONAME, the first copy that was loaded, and the other copies."""
+    undefined: dict[str, set[str]] = field(default_factory=dict)
+    """For each library, the symbols that an unknown host may be meant to supply."""
+    predicted: set[tuple[Kind, str]] = field(default_factory=set)
+    """The kinds and names of the cases that the model covers."""
+    unknown: dict[str, list[str]] = field(default_factory=dict)
+    """The files about which nothing can be said, by the reason."""
+
+
+def gather(reader: Reader, target: Target) -> Facts:
+    linker, copies = reader.linker, Copies(reader.linker, target)
+    facts = Facts(
+        cache=_stale_cache(linker) if target.kind == "host" else None,
+        replaced=None if target.pid is None else _replaced(reader.root, target.pid),
+        wrapper_env=_wrapper_env(reader, target),
+    )
+    context = Context(linker, target, copies)
+    # A folder may give thousands of processes, so only those that are needed again are kept.
+    failing: list[Case] = []
+    importable: list[Case] = []
+    for case in cases_of(linker, target):
+        if case.process.unmodelled:
+            if case.name or target.kind == "host":
+                facts.unknown.setdefault(f"because {case.process.unmodelled}", []).append(case.name)
+            continue
+        context.add(case)
+        _record(facts, copies, case)
+        if case.failures:
+            failing.append(case)
+        # A package may hold variants of a library that it opens by hand, and those never meet.
+        elif target.kind == "python" and not case.by_hand:
+            importable.append(case)
+    graded = [each for case in failing for each in _graded(linker, copies, context, facts, case)]
+    graded += [(symptom, "warning") for symptom in symptoms_together(linker, copies, importable)]
+    facts.faults.extend(_with_other_releases(copies, fault) for fault in group(graded))
+    sides = (path for fault in facts.faults for path in (fault.example.path, fault.example.user))
+    facts.owners.update(reader.owners.of(path for path in sides if path and os.path.isabs(path)))
+    return facts
+
+
+def _record(facts: Facts, copies: Copies, case: Case) -> None:
+    """Add the case's libraries to the facts, and the conflicts among them if it loads."""
+    facts.predicted.add(("library" if case.by_hand else case.kind, case.name))
+    if not case.failures:
+        for found in duplicates_in(case):
+            facts.duplicates.setdefault(frozenset((found.winner.path, found.loser.path)), []).append(found)
+        for grown in resized_in(case):
+            facts.resized.setdefault(grown.provider.path, []).append(grown)
+    if case.target.kind == "folder":
+        return
+    for obj in case.objects[1:] if case.kind == "module" else case.objects:
+        name = obj.elf.soname or os.path.basename(obj.path)
+        if obj.role != "program" and name not in facts.libraries:
+            others = copies.of(name, case.process, obj.loaded_by)
+            facts.libraries[name] = obj.path, tuple(c.elf.path for c in others if c.elf is not obj.elf)
+
+
+def _graded(
+    linker: Linker, copies: Copies, context: Context, facts: Facts, case: Case
+) -> Iterator[tuple[Symptom, Severity]]:
+    """The case's symptoms that are faults. What cannot be judged is added to the facts."""
+    for symptom in symptoms_of(linker, copies, case):
+        if not symptom.certain and case.kind == "library":
+            facts.undefined.setdefault(symptom.user, set()).update(f.name for f in symptom.failures)
+        severity = context.severity(symptom)
+        if isinstance(severity, Unknown):
+            facts.unknown.setdefault(severity.reason, []).append(case.name)
+        elif severity == "info":
+            yield symptom, severity
+        elif severity:
+            yield from ((each, severity) for each in blaming_overrides(linker, copies, symptom))
+
+
+def _with_other_releases(copies: Copies, fault: Fault) -> Fault:
+    symptom = fault.example
+    if symptom.rule != "missing-library" or symptom.good:
+        return fault
+    releases = copies.other_releases(symptom.name, symptom.case.process, symptom.requester)
+    return replace(fault, other_releases=tuple(releases))
+
+
+def _wrapper_env(reader: Reader, target: Target) -> Environment | None:
+    if target.kind == "folder":
+        return target.scenario.env
+    return reader.env if target.name and reader.root.read_text(target.name, 2) == "#!" else None
+
+
+def _stale_cache(linker: Linker) -> StaleCache | None:
+    root, loader = linker.root, linker.loader()
+    if loader is None or not root.exists(loader.cache_path):
+        return None
+    names = linker.cached("*")
+    gone = [path for name in names for path in linker.cached_paths(name) if not root.exists(path)]
+    searched, known, unlisted = set(map(root.realpath, loader.folders)), set(names), []
+    for folder in (folder for folder in linker.configured_folders if root.realpath(folder) not in searched):
+        for name in filter(SONAME.fullmatch, root.listdir(folder)):
+            elf = None if name in known else linker.readable(f"{folder}/{name}")
+            if elf and (elf.machine, elf.soname) == (loader.machine, name):
+                unlisted.append(f"{folder}/{name}")
+    return StaleCache(loader.cache_path, gone, unlisted) if gone or unlisted else None
+
+
+def _replaced(root: Root, pid: int) -> Replaced:
+    try:
+        running = inspect(root, pid)
+    except AuditError as error:
+        return Replaced(error=str(error))
+    upgraded = any(file.state == "replaced" or _has_successor(root, file.path) for file in running.stale)
+    return Replaced(running.executable.path, running.stale, upgraded)
+
+
+def _has_successor(root: Root, path: str) -> bool:
+    """An upgrade deletes libcuda.so.550.54 and brings libcuda.so.560.35."""
+    return any(".so" in name and family(name) == family(path) for name in root.listdir(os.path.dirname(path)))
