@@ -11,6 +11,7 @@ import ctypes
 from ctypes import byref, c_char_p, c_int, c_void_p
 from typing import Any
 
+from .icd import require_entry_point
 from .native import load
 from .reply import CallError, Reply
 
@@ -30,10 +31,7 @@ def run(arguments: dict[str, Any], reply: Reply) -> str:
     if path not in _results:
         reply.stage("open the EGL loader")
         _results[path] = _exercise(load(path, lazy=True), reply, "need_display" in arguments)
-    if "vendor" in arguments:
-        reply.stage(f"{arguments['label']}: find its entry point")
-        if not hasattr(load(arguments["vendor"], lazy=True), "__egl_Main"):
-            raise CallError("it exports no __egl_Main")
+    require_entry_point(arguments, "__egl_Main", reply)
     return _results[path]
 
 

@@ -15,6 +15,7 @@ import os
 from ctypes import byref, c_char_p, c_int, c_size_t, c_uint, c_uint64, c_void_p
 from typing import Any, Callable
 
+from .icd import as_the_loader
 from .native import load
 from .reply import CallError, Reply, WrongValueError
 
@@ -55,6 +56,7 @@ class _Loader:
         self.devices = {p: _handles(get_devices, c_void_p(p), c_uint64(_TYPE_ALL)) for p in platforms}
         self.unclaimed = list(platforms)
         self.skipped: list[str] = []
+        self.devices_by_label: dict[str, list[str]] = {}
 
 
 _loaders: dict[str, _Loader] = {}
@@ -79,7 +81,8 @@ def run(arguments: dict[str, Any], reply: Reply) -> str:
     loader = _loaders[path]
     if "vendor" in arguments:
         reply.stage(f"{arguments['label']}: find its platform")
-        platforms = _platforms_of(arguments["vendor"], arguments["lazy"], loader)
+        with as_the_loader(reply):
+            platforms = _platforms_of(arguments["vendor"], arguments["lazy"], loader)
     else:
         platforms = loader.unclaimed
     loader.unclaimed = [platform for platform in loader.unclaimed if platform not in platforms]
@@ -148,6 +151,8 @@ def _exercise(loader: _Loader, platform: int, label: str | None, reply: Reply, b
             reply.fact("skipped", loader.skipped)
         else:
             reply.device(name, gpu=gpu)
+            loader.devices_by_label.setdefault(label, []).append(name)
+            reply.fact("devices by label", loader.devices_by_label)
             worked = True
     return worked
 

@@ -11,6 +11,7 @@ import struct
 from ctypes import addressof, byref, c_uint32, c_uint64, c_void_p
 from typing import Any
 
+from .icd import require_entry_point
 from .native import load
 from .reply import CallError, Reply
 
@@ -51,10 +52,7 @@ def run(arguments: dict[str, Any], reply: Reply) -> str:
     if path not in _results:
         reply.stage("open the Vulkan loader")
         _results[path] = _exercise(load(path, lazy=True), reply)
-    if "vendor" in arguments:
-        reply.stage(f"{arguments['label']}: find its entry point")
-        if not hasattr(load(arguments["vendor"], lazy=True), "vk_icdGetInstanceProcAddr"):
-            raise CallError("it exports no vk_icdGetInstanceProcAddr")
+    require_entry_point(arguments, "vk_icdGetInstanceProcAddr", reply)
     return _results[path]
 
 

@@ -1,4 +1,163 @@
 """What OpenCL, Vulkan and EGL have in common: a loader that opens the vendors that manifests name.
 
 This is no probe. Each of the three describes its loader in an `Api`, and adds the rules that are its own.
+The course is the same for all: as configured, each vendor alone, the vendors together, then the layers.
 """
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from typing import TypeVar
+
+from envaudit.audit.cause.candidates import remedy_of
+from envaudit.audit.cause.conflicts import ConflictCase, explain_conflict
+from envaudit.audit.context import Audit, Reader
+from envaudit.audit.probe import Component, Plugin, Result
+from envaudit.audit.target import Target
+from envaudit.canary.lab import hung_on_gpu, side_by_side
+from envaudit.canary.proof import Proof
+from envaudit.canary.spec import Canary
+from envaudit.canary.survey import Conflict
+from envaudit.report.records import Checked, Finding
+
+from . import canaries, coverage, remedies, rules
+from .api import Api, BadSetting
+from .canaries import VendorSurvey, as_configured, with_only
+from .facts import Facts, Stack
+from .facts.vendors import Vendor
+
+F = TypeVar("F", bound=Facts)
+Gather = Callable[[Reader, Target], F | None]
+OwnRules = Callable[[F, VendorSurvey], Iterable[Result]]
+
+
+def examine(api: Api, gather: Gather[F], own_rules: OwnRules[F] | None, audit: Audit) -> Iterator[Result]:
+    chosen: list[F] = []
+    for target in audit.targets:
+        facts = audit.facts(gather, target)
+        host_views = [each.stack.view for each in chosen if each.stack.target.kind == "host"]
+        if facts is None:
+            if target.hosts_stacks:
+                yield Checked(api.name, f"it does not use {api.title}", target.name)
+        # An interpreter that would load the very files that the host does has nothing to add.
+        elif target.kind != "python" or facts.stack.view not in host_views:
+            chosen.append(facts)
+    for results in side_by_side(lambda facts: list(_examine(audit, facts, own_rules)), chosen):
+        yield from results
+
+
+def components(gather: Gather[Facts], audit: Audit, target: Target) -> list[Component]:
+    facts = audit.facts(gather, target)
+    if not (facts and facts.stack.loader):
+        return []
+    return [canaries.component(facts.stack, vendor) for vendor in facts.stack.usable]
+
+
+def plugins(gather: Gather[Facts], audit: Audit, target: Target) -> Iterable[Plugin]:
+    facts = audit.facts(gather, target)
+    return remedies.plugins(facts.stack) if facts else ()
+
+
+def _examine(audit: Audit, facts: F, own_rules: OwnRules[F] | None) -> Iterator[Result]:
+    stack, lab = facts.stack, audit.lab
+    yield from coverage.of_loader(facts)
+    if fault := _fault_of_loader(audit, facts):
+        yield fault
+        return
+    vendors = VendorSurvey(audit, stack)
+    surveys, findings = [vendors], _faults_of_members(facts, vendors)
+    own = list(own_rules(facts, vendors)) if own_rules else []
+    explained = any(isinstance(each, Finding) and each.severity != "info" for each in (*findings, *own))
+    if stack.layers:
+        surveys.append(VendorSurvey(audit, stack, below=vendors.compatible))
+        findings += _faults_of_members(facts, surveys[1])
+    configured = as_configured(audit, stack)
+    as_is = lab.run(configured) if stack.loader else None
+    if as_is and as_is.failed and not findings:
+        proof = lab.prove(configured, vendors.only(vendors.compatible))
+        findings.append(rules.loader_broken(stack, as_is, proof))
+    yield from findings
+    yield from (_bad_setting(audit, stack, setting) for setting in stack.discovery.bad_settings)
+    if as_is and not explained:
+        if rules.has_no_device(as_is) or lab.closed_because:
+            yield from _settings_that_leave_no_device(audit, stack)
+        yield from coverage.of_configuration(stack, as_is)
+    for survey in surveys:
+        yield from coverage.of_survey(survey)
+    yield from own
+
+
+def _fault_of_loader(audit: Audit, facts: Facts) -> Finding | None:
+    """A failure after which no vendor is tried: each would fail with the loader, or the GPU has hung."""
+    stack, lab = facts.stack, audit.lab
+    if not stack.loader:
+        return None
+    configured, no_vendor = as_configured(audit, stack), with_only(audit, stack, ())
+    no_loader = Canary(configured.scenario, label=f"without {stack.api.title}")
+    if facts.loader_failure and not lab.run(no_vendor).passed:
+        proof = lab.prove(no_vendor, no_loader, otherwise="predicted")
+        return rules.loader_unloadable(stack, facts.loader_failure, proof)
+    as_is = lab.run(configured)
+    if hung_on_gpu(configured, as_is) and len(stack.vendors) > 1:
+        return rules.loader_broken(stack, as_is, lab.prove(configured, no_vendor))
+    if as_is.failed and lab.run(no_vendor).failed:
+        return rules.loader_broken(stack, lab.run(no_vendor), lab.prove(no_vendor, no_loader))
+    return None
+
+
+def _faults_of_members(facts: Facts, survey: VendorSurvey) -> list[Finding]:
+    survey.explore(every_pair=survey.audit.options.thorough)
+    alone = side_by_side(partial(_fault_alone, facts, survey), survey.members)
+    return [*filter(None, alone), *side_by_side(partial(_conflict, survey), survey.conflicts)]
+
+
+def _fault_alone(facts: Facts, survey: VendorSurvey, vendor: Vendor) -> Finding | None:
+    flaw, repairs = vendor.entry.flaw, facts.repairs[vendor]
+    # What the files explain comes first: some loaders fail outright on a manifest that others skip.
+    if survey.is_broken(vendor) and not (vendor.failure or (flaw and flaw.certain)):
+        proof = survey.prove_alone(vendor, survey.only([vendor]))
+        return rules.vendor_broken(survey, vendor, proof, remedies.for_broken(survey, vendor))
+    if loss := canaries.prove_dropped(survey, vendor, repairs):
+        return rules.vendor_dropped(
+            facts, survey, vendor, loss, remedies.for_dropped(survey, vendor, repairs)
+        )
+    return None
+
+
+def _conflict(survey: VendorSurvey, conflict: Conflict[Vendor]) -> Finding:
+    audit, stack = survey.audit, survey.stack
+    case = ConflictCase(audit, survey, conflict)
+    explanation = explain_conflict(case)
+    # A run that has lost a device ends well, so it is held to the devices that the members have alone.
+    as_is = audit.lab.run(as_configured(audit, stack, expects=case.canary.expects))
+    proof = survey.for_target(conflict.proof, case.members)
+    cures = remedies.for_conflict(stack, case, explanation)
+    return rules.vendor_conflict(stack, case, explanation, as_is, proof, cures)
+
+
+def _bad_setting(audit: Audit, stack: Stack, setting: BadSetting) -> Finding:
+    hidden, cure = stack.revealed_by([setting.repair]), remedy_of(setting.repair)
+    # Vendors that someone may have hidden on purpose are not started.
+    if not (hidden and stack.loader) or setting.maybe_deliberate:
+        return rules.bad_setting(stack, setting, hidden, "info", Proof("predicted"), cure)
+    control = as_configured(audit, stack.changed(cure.changes))
+    proof = canaries.prove_hidden(audit, stack, control, cure.summary, "predicted")
+    return rules.bad_setting(stack, setting, hidden, "warning", proof, audit.lab.try_remedy(cure, control))
+
+
+def _settings_that_leave_no_device(audit: Audit, stack: Stack) -> Iterator[Finding]:
+    """The settings that nobody makes in order to hide a device are tried before those that choose one."""
+    search = partial(canaries.changes_that_give_a_device, audit, stack)
+    changes = search(selectors=False) or search(selectors=True)
+    if changes and (control := canaries.after(audit, stack, changes)):
+        cure = remedy_of(*changes)
+        proof = canaries.prove_hidden(audit, stack, control, cure.summary, "suspected")
+        # Where the GPU's drivers had to stay out, what was run is not what the remedy gives.
+        whole = control.scenario == as_configured(audit, stack.changed(changes)).scenario
+        tried = audit.lab.try_remedy(cure, control) if whole else None
+        yield rules.no_device(stack, stack.revealed_by(changes), proof, tried or cure)
+    elif changes := canaries.changes_that_reveal_an_untried_vendor(audit, stack):
+        why_not = audit.lab.closed_because or "a GPU that may have been hidden on purpose is not started"
+        proof = Proof("suspected", f"not tried: {why_not}")
+        yield rules.no_device(stack, stack.revealed_by(changes), proof, remedy_of(*changes))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 
 from envaudit.elf import ElfFile
@@ -13,6 +13,8 @@ from envaudit.scenario import Scenario
 MANIFEST_LIMIT = 1 << 20
 REFUSED = "refused"
 """The fact that every device refused to start: "software" if that kind was among them, or "hardware"."""
+DROPPED = "dropped"
+"""The fact that the error is one that the loader keeps to itself, going on without that vendor or layer."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,6 +74,8 @@ class Discovery:
     lazy: bool = True
     maker: str = ""
     """Which of several loaders it is."""
+    default_folder: str = ""
+    """Where that loader looks while no variable names another place."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -102,7 +106,12 @@ class Api:
     overrides: tuple[str, ...] = ()
     """The variables that would add to a private folder, filter it or outrank it."""
     selectors: tuple[str, ...] = ()
-    """The variables with which a user chooses vendors or devices, and may mean to choose none."""
+    """The variables with which a user chooses vendors or devices, and may mean to choose none.
+
+    The rule `bad-setting` may unset these, even those that host/variables.toml keeps from every search.
+    It then starts no vendor that can reach a GPU."""
+    can_list_only: bool = False
+    """Its canary builds kernels, which is slow, and can be told to stop once it has listed the devices."""
     search_paths: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     """The search paths that serve other purposes too, with the folders that they hold while unset."""
     bundle: Callable[[ElfFile, Root], Bundle | None] | None = None
@@ -111,3 +120,7 @@ class Api:
     """The variable that lists layers to switch on."""
     layers_off: Mapping[str, str | None] = field(default_factory=dict)
     """What keeps layers from being switched on in other ways."""
+
+    def is_choice(self, changes: Iterable[Change]) -> bool:
+        """Whether any of the changes is to one of the `selectors`."""
+        return any(change.subject in self.selectors for change in changes)

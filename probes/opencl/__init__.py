@@ -3,51 +3,51 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
-from envaudit.audit.probe import Probe, Result
+from envaudit.audit.probe import Probe
+from envaudit.report.records import Finding
 
-from ..icd.api import Api
-from ..icd.bench import Bench
-from ..icd.examine import examine
-from ..icd.plugins import plugins
-from ..icd.stack import components
-from . import pyopencl
-from .cache import unusable_cache
-from .disagreement import disagreements
-from .discovery import discover
-from .known import known_conflicts
-
-API = Api(
-    name="opencl",
-    title="OpenCL",
-    noun="vendor",
-    soname="libOpenCL.so.1",
-    entry_point="clGetExtensionFunctionAddress",
-    discover=discover,
-    renamed=lambda _, library: f"{library}\n",
-    folder_variable="OCL_ICD_VENDORS",
-    as_list=False,
-    overrides=("OCL_ICD_FILENAMES", pyopencl.HOME),
-    bundle=pyopencl.bundle,
-    selectors=("OCL_ICD_VENDORS", "OPENCL_VENDOR_PATH", "POCL_DEVICES"),
-    layer_list="OPENCL_LAYERS",
-    layers_off={"OPENCL_LAYER_PATH": "/dev/null"},
-)
+from .. import icd
+from ..icd.canaries import VendorSurvey
+from . import canaries, remedies, rules
+from .facts import OpenclFacts, gather
+from .facts.loaders import API
 
 
-def _own_rules(bench: Bench) -> Iterator[Result]:
-    yield from unusable_cache(bench)
-    yield from disagreements(bench)
-    yield from known_conflicts(bench)
+def _own_rules(facts: OpenclFacts, survey: VendorSurvey) -> Iterator[Finding]:
+    audit, stack, lab = survey.audit, facts.stack, survey.audit.lab
+    builds = (vendor for vendor in stack.usable if vendor.family == "pocl")
+    pocl = next((vendor for vendor in builds if lab.closed_because or survey.outcome(vendor).devices), None)
+    if pocl and (cache := facts.closed_cache):
+        trial, control = canaries.with_users_cache(audit, stack, pocl, cache)
+        if not lab.run(trial).passed:
+            proof = lab.prove(trial, control, otherwise="predicted")
+            # The control's private folder stands for the new one, so that nothing is left there.
+            cure = lab.try_remedy(remedies.other_cache(cache), control)
+            yield rules.cache_unusable(stack, pocl, cache, proof, cure)
+    for disagreement in facts.disagreements:
+        with ThreadPoolExecutor(1) as pool:
+            pending = pool.submit(remedies.for_disagreement, audit, disagreement)
+            proof = canaries.prove_disagreement(audit, disagreement)
+        yield rules.loaders_disagree(disagreement, proof, pending.result())
+    for pair in facts.known_pairs:
+        # A conflict that the survey has proved has a finding of its own.
+        groups = (set(conflict.members) for conflict in survey.conflicts)
+        if not any(group & set(pair.one) and group & set(pair.other) for group in groups):
+            proof = canaries.prove_known_pair(survey, pair)
+            yield rules.known_conflict(stack, pair, proof, remedies.for_known_pair(pair))
 
 
 PROBE = Probe(
     name="opencl",
     summary="OpenCL loaders and vendors, alone and together",
-    examine=lambda audit: examine(audit, API, _own_rules),
-    pages=Path(__file__).with_name("rules"),
-    components=lambda audit, target: components(audit, API, target),
-    plugins=lambda audit, target: plugins(audit, API, target),
+    examine=partial(icd.examine, API, gather, _own_rules),
+    pages=Path(__file__).with_name("pages"),
+    components=partial(icd.components, gather),
+    plugins=partial(icd.plugins, gather),
+    gather=gather,
     libraries=("libOpenCL*",),
 )

@@ -23,11 +23,11 @@ from envaudit.history.transactions import parse_apt, parse_pacman
 from envaudit.host.root import Root
 from envaudit.linker import Linker
 from envaudit.linker.cache import parse_cache
-from envaudit.probes.egl.discovery import entry as egl_entry
+from envaudit.probes.egl.facts import entry as egl_entry
 from envaudit.probes.fpmode.constructors import writes_on_load
-from envaudit.probes.icd import json_manifest
-from envaudit.probes.opencl import manifest as icd_file
-from envaudit.probes.vulkan.discovery import driver as vulkan_driver
+from envaudit.probes.icd.facts import manifests as json_manifest
+from envaudit.probes.opencl.facts.loaders import entry_of as icd_entry
+from envaudit.probes.vulkan.facts import driver as vulkan_driver
 from envaudit.report.render import FORMATS, render
 from envaudit.scenario import Scenario
 from envaudit.triage import match_log
@@ -109,7 +109,7 @@ def bitcode(data):
 
 def manifest(data):
     entries = [read(json_manifest.parse("/v/a.json", data)) for read in (vulkan_driver, egl_entry)]
-    entries += [icd_file.entry("/v/a.icd", data, first_line_only=first) for first in (True, False)]
+    entries += [icd_entry("/v/a.icd", data, first_line_only=first) for first in (True, False)]
     for entry in filter(None, entries):
         assert entry.library or entry.flaw
         assert b"\0" not in os.fsencode(entry.library or "")

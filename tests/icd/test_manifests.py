@@ -6,10 +6,10 @@ import os
 from hypothesis import given
 from hypothesis import strategies as st
 
-from envaudit.probes.egl.discovery import entry as egl_entry
-from envaudit.probes.icd import json_manifest
-from envaudit.probes.opencl import manifest
-from envaudit.probes.vulkan.discovery import driver
+from envaudit.probes.egl.facts import entry as egl_entry
+from envaudit.probes.icd.facts import manifests as json_manifest
+from envaudit.probes.opencl.facts.loaders import entry_of as icd_entry
+from envaudit.probes.vulkan.facts import driver
 
 KEYS = st.sampled_from(["ICD", "icd", "library_path", "api_version", "file_format_version", "library_arch"])
 LEAVES = (
@@ -29,11 +29,11 @@ PIECES = st.sampled_from(
 
 @given(st.lists(PIECES).map(b"".join) | st.binary(), st.booleans())
 def test_a_repaired_icd_file_names_the_same_library_and_has_no_flaw(data, first_line_only):
-    entry = manifest.entry("/v/a.icd", data, first_line_only=first_line_only)
+    entry = icd_entry("/v/a.icd", data, first_line_only=first_line_only)
     if entry is None:
         assert not data.partition(b"\0")[0].strip()
     elif entry.flaw and entry.flaw.repaired:
-        again = manifest.entry("/v/a.icd", os.fsencode(entry.flaw.repaired), first_line_only=False)
+        again = icd_entry("/v/a.icd", os.fsencode(entry.flaw.repaired), first_line_only=False)
         assert (again.library, again.flaw) == (entry.library, None)
     else:
         assert bool(entry.flaw) != bool(entry.library)

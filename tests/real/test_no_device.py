@@ -79,3 +79,18 @@ def test_a_hidden_vendor_that_may_reach_a_gpu_is_not_started(tmp_path):
     finding = scan_with("opencl", mounts, **icd.using(tmp_path)).one("opencl.bad-setting")
     assert (finding["severity"], finding["verdict"]) == ("info", "suspected")
     assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize("has_gpu", [False, True])
+def test_a_variable_that_chooses_devices_is_never_unset_where_a_gpu_could_start(tmp_path, has_gpu):
+    vendor = icd.c_vendor(
+        tmp_path,
+        "choosy",
+        load=f'if (!getenv("POCL_DEVICES")) fclose(fopen("{tmp_path}/unset", "w"))',
+        device='(getenv("POCL_DEVICES") ? 0 : CL_DEVICE_TYPE_CPU)',
+    )
+    variables = icd.using(icd.vendor_folder(tmp_path / "vendors", choosy=vendor), POCL_DEVICES="none")
+    answer = scan_with("opencl", {"/dev/kfd": "/dev/null"} if has_gpu else {}, **variables)
+    told = [] if has_gpu else [("opencl.bad-setting:POCL_DEVICES", "info")]
+    assert [(finding["key"], finding["severity"]) for finding in answer["findings"]] == told
+    assert (tmp_path / "unset").exists() != has_gpu

@@ -20,6 +20,7 @@ def test_pocl_7_with_rusticl_is_confirmed_explained_and_cured(tmp_path):
     (finding,) = answer.alarms
     assert (answer.status, finding["severity"], finding["verdict"]) == (1, "error", "confirmed")
     assert finding["key"] == "opencl.vendor-conflict:pocl+rusticl"
+    assert finding["cause_kind"] == "files"
     packages = {culprit["package"]["name"] for culprit in finding["culprits"] if culprit["package"]}
     assert {"pocl-core", "mesa-opencl-icd"} <= packages
     assert {str(tmp_path / "pocl.icd"), str(tmp_path / "rusticl.icd")} <= culprit_paths(finding)
@@ -65,6 +66,8 @@ def test_an_old_libstdcxx_in_a_conda_prefix_drops_pocl_there_only(tmp_path):
         str(prefix),
     )
     assert "GLIBCXX_3.4.30" in finding["cause"]
+    changes = [(r["changes"][0]["kind"], r["tested"]) for r in finding["remedies"]]
+    assert changes == [("prepend-entry", True), ("disable-manifest", True)]
     assert len(devices(answer)) == 1
 
 

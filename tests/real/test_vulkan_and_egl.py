@@ -7,6 +7,7 @@ import pytest
 
 from tests.support import cc
 from tests.support.cli import culprit_paths, remedies_tested, scan_json
+from tests.support.packages import conda
 from tests.support.tree import write_tree
 
 MANIFESTS = {
@@ -173,3 +174,20 @@ def test_layers_that_are_stale_or_not_asked_for(tmp_path):
         "vulkan.vendor-broken:VK_LAYER_TEST_opt",
         "vulkan.vendor-broken:VK_LAYER_TEST_tool",
     }
+
+
+@pytest.mark.parametrize("options", [(), ("--only", "egl")])
+def test_condas_old_libstdcxx_is_the_one_cause_of_egls_failure(options):
+    prefix = conda("python=3.9.7", "libstdcxx-ng=11.2.0")
+    answer = scan_json(*options, prefix)
+    (finding,) = answer.alarms
+    assert (answer.status, finding["severity"], finding["verdict"]) == (1, "error", "confirmed")
+    assert "egl.vendor-broken:mesa-egl" in (finding["key"], *finding["explains"])
+    assert "libstdc++" in finding["title"]
+    assert str((prefix / "lib/libstdc++.so.6").resolve()) in culprit_paths(finding)
+    best = finding["remedies"][0]
+    (change,) = best["changes"]
+    assert (best["tested"], change["subject"]) == (True, "LD_PRELOAD")
+    assert Path(change["value"]).name == "libstdc++.so.6"
+    assert "reinstall-package" not in {c["kind"] for each in finding["remedies"] for c in each["changes"]}
+    assert scan_json("--only", "egl", prefix, env={"LD_PRELOAD": change["value"]}).alarms == []

@@ -1,4 +1,4 @@
-"""Why components fail together, where the evidence shows it.
+"""Why components fail together, where the evidence shows it, and the remedies for any such conflict.
 
 Copies meet and symbols cross in healthy processes too, so neither counts unless the failure points to it.
 """
@@ -7,44 +7,129 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import takewhile
-from typing import Any
+from typing import Any, Generic, Protocol, TypeVar
 
-from envaudit.audit.findings import remedy
-from envaudit.canary.demangle import demangle, without_parameters
-from envaudit.canary.lab import side_by_side
-from envaudit.canary.spec import Outcome, SeenBinding, telling_frame
-from envaudit.elf import ElfError, ElfFile
-from envaudit.report.records import Change, Evidence, Remedy
-from envaudit.report.words import counted, listed
-
-from .case import Case
+from ...canary.demangle import demangle, without_parameters
+from ...canary.lab import side_by_side
+from ...canary.spec import LOST_DEVICE, Canary, Outcome, SeenBinding, telling_frame
+from ...canary.survey import Conflict, Survey
+from ...elf import ElfError, ElfFile
+from ...report.records import Change, Evidence, Remedy
+from ...report.words import counted, listed
+from ..context import Audit
+from ..findings import remedy
+from .copies import preloading
 
 NOT_ESTABLISHED = "cause not established"
 _OPTION_TWICE = re.compile(r"Option '([^'\n]+)' (?:registered more than once|already exists)")
 _UNDEFINED = re.compile(r"undefined symbol: ([^\s,]+)")
 _EXAMPLES = 3
+_VERBS = {
+    "signal": ("crash", "crashes"),
+    "timeout": ("hang", "hangs"),
+    "exit": ("exit", "ends the program"),
+    "wrong-value": ("give wrong values", "gives wrong values"),
+}
+
+
+class Member(Hashable, Protocol):
+    """A vendor or a component."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def label(self) -> str: ...
+
+    @property
+    def files(self) -> tuple[str, ...]: ...
+
+
+M = TypeVar("M", bound=Member)
+
+
+@dataclass(frozen=True)
+class ConflictCase(Generic[M]):
+    """A conflict, with the survey that found it."""
+
+    audit: Audit
+    survey: Survey[M]
+    conflict: Conflict[M]
+    always_together: bool = True
+    """Every process gets all the survey's members, so a remedy has to work with all of them."""
+
+    @property
+    def members(self) -> tuple[M, ...]:
+        return self.conflict.members
+
+    @property
+    def canary(self) -> Canary:
+        return self.survey.canary(self.members)
+
+    @property
+    def outcome(self) -> Outcome:
+        return self.audit.lab.run(self.canary)
+
+    @property
+    def may_run_again(self) -> bool:
+        """Not after a hang on a GPU."""
+        return self.conflict.reverse is not None
+
+    @property
+    def fails_both_ways(self) -> bool:
+        return self.conflict.reverse is not None and self.conflict.reverse.failed
+
+    @property
+    def in_given_order(self) -> bool:
+        """Whether the members fail in the order in which the survey got them."""
+        return list(self.members) == sorted(self.members, key=self.survey.working.index)
+
+    @property
+    def subject(self) -> str:
+        return "+".join(sorted(member.name for member in self.members))
+
+    def with_the_rest(self, kept: Iterable[M], dropped: M | None = None) -> list[Canary]:
+        """`kept` among all the others that have no conflict of their own, in each order that failed."""
+        others = [member for member in self.survey.working if self.always_together and member is not dropped]
+        group: Sequence[M] = self.survey.peaceful(kept, others, apart_from=self.conflict)
+        orders = [group, group[::-1]] if self.in_given_order else [group[::-1], group]
+        return [self.survey.canary(order) for order in orders[: 1 + self.fails_both_ways]]
+
+    def tried(self, remedy: Remedy, canaries: Sequence[Canary]) -> Remedy | None:
+        """The remedy marked as tested, or None if any of the canaries still fails with it."""
+        results = []
+        for canary in canaries:
+            if (result := self.audit.lab.try_remedy(remedy, canary)) is None:
+                return None
+            results.append(result)
+        return min(results, key=lambda result: result.tested)
 
 
 @dataclass(frozen=True, slots=True)
-class Cause:
+class Explanation:
     text: str = NOT_ESTABLISHED
     evidence: tuple[Evidence, ...] = ()
     files: tuple[str, ...] = ()
     cure: Remedy | None = None
     """The tested remedy that is part of the proof."""
 
+    @property
+    def established(self) -> bool:
+        return bool(self.evidence or self.files)
 
-def cause_of(case: Case[Any]) -> Cause:
+
+def explain_conflict(case: ConflictCase[Any]) -> Explanation:
+    """Why the members fail together. It is not `established` where the evidence shows no cause."""
     try:
-        return _option_twice(case) or _captured_soname(case) or _crossed_bindings(case) or Cause()
+        return _option_twice(case) or _captured_soname(case) or _crossed_bindings(case) or Explanation()
     except ElfError:
-        return Cause()
+        return Explanation()
 
 
-def _option_twice(case: Case[Any]) -> Cause | None:
+def _option_twice(case: ConflictCase[Any]) -> Explanation | None:
     outcome = case.outcome
     if not (match := _OPTION_TWICE.search(outcome.output)):
         return None
@@ -62,14 +147,14 @@ def _option_twice(case: Case[Any]) -> Cause | None:
         for owner in owners
         if registry
     ]
-    return Cause(
+    return Explanation(
         f"The LLVM option '{option}' is registered twice in {where}, and LLVM then aborts.{who}",
         (Evidence("log", match[0], name=option), *edges),
         (*owners, *filter(None, [registry])),
     )
 
 
-def _captured_soname(case: Case[Any]) -> Cause | None:
+def _captured_soname(case: ConflictCase[Any]) -> Explanation | None:
     outcome = case.outcome
     captures = list(_captures(case))
     if not case.canary.gpu:
@@ -86,7 +171,7 @@ def _captured_soname(case: Case[Any]) -> Cause | None:
                 for elf in alone
                 if soname in elf.needed
             ]
-            return Cause(
+            return Explanation(
                 f"A process holds one library of each SONAME. {bringer.label} loads its {soname} first, so "
                 f"{victim.label} gets {other.path} in place of {own.path}.",
                 tuple(edges),
@@ -96,7 +181,7 @@ def _captured_soname(case: Case[Any]) -> Cause | None:
     return None
 
 
-def _captures(case: Case[Any]) -> Iterator[tuple[Any, ElfFile, Any, ElfFile]]:
+def _captures(case: ConflictCase[Any]) -> Iterator[tuple[Any, ElfFile, Any, ElfFile]]:
     """A member with a library that it loads alone, and the member whose copy took that one's place."""
     together = case.outcome.mapped
     alone = {member: case.survey.alone[member].mapped for member in case.members}
@@ -109,17 +194,17 @@ def _captures(case: Case[Any]) -> Iterator[tuple[Any, ElfFile, Any, ElfFile]]:
                     yield victim, own, bringer, other
 
 
-def _preload(case: Case[Any], own: ElfFile) -> Remedy | None:
+def _preload(case: ConflictCase[Any], own: ElfFile) -> Remedy | None:
     if not case.may_run_again:
         return None
-    change = Change("prepend-entry", "LD_PRELOAD", own.path)
-    cure = case.tried(
-        remedy(f"Preload {own.path} (keeps them all)", change), case.with_the_rest(case.members)
-    )
+    preload = preloading(case.audit.linker, own.path)
+    untested = replace(preload, summary=f"{preload.summary}, which keeps them all")
+    cure = case.tried(untested, case.with_the_rest(case.members))
     return cure if cure and cure.tested else None
 
 
 def _points_to(outcome: Outcome, own: ElfFile, other: ElfFile) -> bool:
+    """Whether the failure shows that `other` is no substitute for `own`."""
     said = f"{outcome.detail}\n{outcome.output}"
     frame = telling_frame(outcome.crash) if outcome.crash else None
     lacking = [name for name in _UNDEFINED.findall(said) if own.defines(name) and not other.defines(name)]
@@ -129,7 +214,7 @@ def _points_to(outcome: Outcome, own: ElfFile, other: ElfFile) -> bool:
     return bool(lacking or refused or misbehaved or (frame and frame.library == other.path))
 
 
-def _crossed_bindings(case: Case[Any]) -> Cause | None:
+def _crossed_bindings(case: ConflictCase[Any]) -> Explanation | None:
     if not case.may_run_again:
         return None
     watched = case.audit.lab.run(replace(case.canary, watch_bindings=True))
@@ -149,7 +234,7 @@ def _crossed_bindings(case: Case[Any]) -> Cause | None:
     )
     names = [without_parameters(name) for name in demangle(crossing.symbols[-_EXAMPLES:])]
     user, supplier = os.path.basename(consumer), os.path.basename(provider)
-    return Cause(
+    return Explanation(
         f"{crossing.victim} gets {counted(len(crossing.symbols), 'symbol')} from {supplier}, which "
         f"{crossing.bringer} brings, and not from the library that it was built for.",
         (
@@ -174,7 +259,7 @@ class _Crossing:
     """Some of them are no inline functions, which every C++ library has its own equal copies of."""
 
 
-def _crossings(case: Case[Any], watched: Outcome) -> dict[tuple[str, str], _Crossing]:
+def _crossings(case: ConflictCase[Any], watched: Outcome) -> dict[tuple[str, str], _Crossing]:
     """The bindings from one member's files to a file that only another member loads."""
     alone = {member.label: case.survey.alone[member].mapped for member in case.members}
     found: dict[tuple[str, str], _Crossing] = {}
@@ -189,7 +274,9 @@ def _crossings(case: Case[Any], watched: Outcome) -> dict[tuple[str, str], _Cros
     return found
 
 
-def _load_edges(case: Case[Any], crossing: _Crossing, consumer: str, provider: str) -> Iterator[Evidence]:
+def _load_edges(
+    case: ConflictCase[Any], crossing: _Crossing, consumer: str, provider: str
+) -> Iterator[Evidence]:
     """What the two sides load, so that the graph shows where the calls should have gone."""
     by_label = {member.label: member for member in case.members}
     own = _libraries(case, case.survey.alone[by_label[crossing.victim]].mapped - {consumer})
@@ -204,11 +291,63 @@ def _load_edges(case: Case[Any], crossing: _Crossing, consumer: str, provider: s
             yield Evidence("load", text, source, target, os.path.basename(target))
 
 
-def _by_soname(case: Case[Any], seen: SeenBinding) -> bool:
+def _by_soname(case: ConflictCase[Any], seen: SeenBinding) -> bool:
     """The consumer asked for a library of that name, so this is a matter of copies, not of symbols."""
     linker = case.audit.linker
     return linker.elf(seen.provider).soname in linker.elf(seen.consumer).needed
 
 
-def _libraries(case: Case[Any], paths: frozenset[str]) -> list[ElfFile]:
+def _libraries(case: ConflictCase[Any], paths: frozenset[str]) -> list[ElfFile]:
     return list(filter(None, map(case.audit.linker.readable, sorted(paths))))
+
+
+def keeping_all(case: ConflictCase[M], explanation: Explanation, programs: str) -> Iterator[Remedy | None]:
+    """The tested remedies that give up no member. `programs` says in a few words which ones need them."""
+    yield explanation.cure
+    if case.may_run_again and not case.canary.scenario.env.get("LD_BIND_NOW"):
+        bind_now = remedy(
+            f"Set LD_BIND_NOW=1 for {programs} (keeps them all)", Change("set-variable", "LD_BIND_NOW", "1")
+        )
+        yield case.tried(bind_now, case.with_the_rest(case.members))
+
+
+def leaving_one_out(case: ConflictCase[M], without: Callable[[M], Remedy]) -> list[Remedy | None]:
+    """For each member, the remedy `without` it, tested with all the others. The smallest loss is first."""
+    alone = case.survey.alone
+
+    def leave_out(member: M) -> Remedy | None:
+        rest = [other for other in case.members if other is not member]
+        others = case.survey.working
+        other_gpus = not case.always_together or any(
+            alone[each].gpus for each in others if each is not member
+        )
+        untested = replace(
+            without(member),
+            loses=_loss(member.label, alone[member]) if case.always_together else member.label,
+            hides_gpu=bool(alone[member].gpus) and not other_gpus,
+        )
+        return case.tried(untested, case.with_the_rest(rest, dropped=member))
+
+    def loss(member: M) -> tuple[int, int, int]:
+        # Between equals, the later one goes: it is the one that failed.
+        return len(alone[member].gpus), len(alone[member].devices), -case.members.index(member)
+
+    return side_by_side(leave_out, sorted(case.members, key=loss))
+
+
+def _loss(label: str, alone: Outcome) -> str:
+    if alone.gpus:
+        return listed(alone.gpus)
+    return (
+        f"{label} and its {counted(len(alone.devices), 'CPU device')}"
+        if alone.devices
+        else f"{label}, which has no device"
+    )
+
+
+def failure_verb(outcome: Outcome, *, plural: bool) -> str:
+    """How a title says what went wrong, such as "crash" or "crashes"."""
+    if outcome.stage == LOST_DEVICE:
+        return "lose a device" if plural else "loses a device"
+    for_several, for_one = _VERBS.get(outcome.kind, ("fail", "fails"))
+    return for_several if plural else for_one

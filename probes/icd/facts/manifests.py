@@ -1,4 +1,7 @@
-"""Vulkan's and EGL's manifests, read as cJSON reads them: both loaders embed that parser."""
+"""Where a loader was built to look for manifests, and Vulkan's and EGL's as cJSON reads them.
+
+Both of those loaders embed that parser.
+"""
 
 from __future__ import annotations
 
@@ -9,10 +12,11 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from envaudit.elf import ElfFile
 from envaudit.host.root import Root
 from envaudit.report.records import Change
 
-from .api import MANIFEST_LIMIT, BadSetting, Entry, Flaw
+from ..api import MANIFEST_LIMIT, BadSetting, Entry, Flaw
 
 _DECODER = json.JSONDecoder(strict=False)
 _BLANKS = "".join(map(chr, range(1, 33)))
@@ -23,6 +27,7 @@ _COMMENT = re.compile(_STRING + r"|//[^\n]*|/\*[^*]*\*+(?:[^/*][^*]*\*+)*/|\"|/\
 _LAST_COMMA = re.compile(_STRING + r"|,(?=\s*[}\]])")
 # Mending is for slips of the hand, and its patterns are not linear on any text.
 _MENDABLE = 1 << 13
+_LONGEST_PATH = 4096
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,6 +38,17 @@ class Document:
     """What it says, or what it was meant to say."""
     problem: str = ""
     certain: bool = True
+
+
+def built_in(loader: ElfFile | None, ending: str) -> str | None:
+    """The absolute path with this ending that the loader was built with. Conda's name their own prefix."""
+    return next(all_built_in(loader, ending), None)
+
+
+def all_built_in(library: ElfFile | None, ending: str) -> Iterator[str]:
+    pattern = re.compile(rb"\0(/[^\0]{0,%d}?%s)/?(?=\0)" % (_LONGEST_PATH, re.escape(ending.encode())))
+    for chunk in library.read_only_data(overlap=_LONGEST_PATH) if library else ():
+        yield from (os.fsdecode(match[1]) for match in pattern.finditer(chunk))
 
 
 def read(root: Root, path: str) -> Document:

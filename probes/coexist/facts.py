@@ -1,4 +1,4 @@
-"""The pairs that the files mark as likely to fail. They are tried first; only a trial settles them."""
+"""What a target brings to a process, and the pairs of components that the files mark as likely to fail."""
 
 from __future__ import annotations
 
@@ -8,7 +8,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from envaudit.audit.context import Reader
 from envaudit.audit.probe import Component
+from envaudit.audit.target import Target
 from envaudit.elf import ElfError, ElfFile
 from envaudit.linker import Linker, with_later_opens
 from envaudit.scenario import Open, Scenario
@@ -19,6 +21,33 @@ _LLVM, _CLANG = "_ZN4llvm13StringMapImpl", "_ZN5clang17DiagnosticsEngine"
 _CLANG_OPTION = b"limited-coverage-experimental"
 # The standard library's own unique symbols are in most C++ libraries, and are the same in all.
 _STANDARD = ("_ZNSt", "_ZNKSt", "_ZZNSt", "_ZZNKSt", "_ZSt", "_ZGVNSt", "_ZGVZNSt", "_ZGVZNKSt")
+
+
+@dataclass(frozen=True, slots=True)
+class Facts:
+    unmodelled: str | None
+    """Why no library can be looked up for this target."""
+    loaded: frozenset[str]
+    """The real paths of what it loads as it starts."""
+    own_folders: tuple[str, ...]
+    """Where its own packages lie: real paths with a final slash."""
+
+
+def gather(reader: Reader, target: Target) -> Facts:
+    process = reader.linker.load(target.scenario)
+    folders = [*target.site_packages, *filter(None, target.scenario.env.entries("PYTHONPATH"))]
+    if target.prefix and target.prefix not in ("/usr", "/"):
+        folders.append(target.prefix)
+    loaded = frozenset(obj.path for obj in process.objects if obj.role != "loader")
+    return Facts(process.unmodelled, loaded, tuple(f"{reader.root.realpath(each)}/" for each in folders))
+
+
+def brought_by_target(reader: Reader, facts: Facts, components: Sequence[Component]) -> set[Component]:
+    """Those whose main library the target loads, or has among its own packages."""
+    mains = {each: reader.root.realpath(each.files[0]) for each in components if each.files}
+    return {
+        each for each, path in mains.items() if path in facts.loaded or path.startswith(facts.own_folders)
+    }
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,7 +87,7 @@ class _Side:
 
 
 def hazards(linker: Linker, scenario: Scenario, components: Sequence[Component]) -> list[Hazard]:
-    """The strongest first, and one for each ordered pair at most."""
+    """At most one for each pair, the strongest first. Only a trial settles them."""
     sides = [_Side(linker, scenario, component) for component in components]
     found: dict[frozenset[Component], Hazard] = {}
     for rule in (_two_clangs, _captured_llvm, _shared_soname, _unique_symbols):

@@ -1,16 +1,35 @@
-"""The survey as a grid."""
+"""What a survey did and did not check, and its result as a grid."""
 
 from __future__ import annotations
 
-from envaudit.audit.probe import Component
+from collections.abc import Iterator
+
+from envaudit.audit.probe import Component, Result
 from envaudit.audit.target import Target
 from envaudit.canary.survey import Survey
-from envaudit.report.records import Cell, Table
+from envaudit.report.records import Cell, Checked, NotChecked, Table
+from envaudit.report.words import counted, listed
 
 _WORKS, _FAILS, _IN_A_SET, _UNTRIED = Cell("✓", "good"), Cell("✗", "bad"), Cell("*", "bad"), Cell("?")
 
 
-def matrix(target: Target, survey: Survey[Component]) -> Table:
+def of_survey(target: Target, survey: Survey[Component]) -> Iterator[Result]:
+    left_out: dict[str, list[str]] = {}
+    for component, outcome in survey.alone.items():
+        if not outcome.passed:
+            reason = "not working alone" if outcome.failed else outcome.detail
+            left_out.setdefault(reason, []).append(component.label)
+    for reason, labels in left_out.items():
+        yield NotChecked("coexist", f"{listed(labels)} left out: {reason}", target.name)
+    yield from (NotChecked("coexist", f"a combination: {gap}", target.name) for gap in survey.gaps)
+    if len(survey.working) > 1:
+        yield _matrix(target, survey)
+    if survey.passed or survey.conflicts:
+        summary = f"{counted(len(survey.working), 'component')} together, in both orders"
+        yield Checked("coexist", summary, target.name)
+
+
+def _matrix(target: Target, survey: Survey[Component]) -> Table:
     cells = dict.fromkeys(survey.passed, _WORKS)
     for conflict in survey.conflicts:
         members = conflict.members

@@ -17,7 +17,7 @@ from envaudit.linker import Failure, Linker, Opened
 from envaudit.report.records import Change
 from envaudit.scenario import Open, Scenario
 
-from .api import Api, Bundle, Entry
+from ..api import Api, Bundle, Entry
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +36,9 @@ class Vendor:
     failure: Failure | None
     has_entry_point: bool
     gpu: bool
+    """It may reach a GPU of this machine."""
     injected: bool
+    """A container runtime adds its library, and only together with a GPU."""
 
     @property
     def entry(self) -> Entry:
@@ -75,7 +77,7 @@ class Resolver:
             same = vendor.path if vendor.path and not vendor.lost and not vendor.entry.layer else vendor
             first = found.get(same)
             found[same] = replace(first, entries=first.entries + vendor.entries) if first else vendor
-        return _told_apart(list(found.values()))
+        return _with_unique_names(list(found.values()))
 
     def vendor(self, entry: Entry) -> Vendor | None:
         root, opened = self.linker.root, self._open(entry.library)
@@ -95,12 +97,9 @@ class Resolver:
             loads=loads,
             failure=failure,
             has_entry_point=bool(entry.layer) or not opened or self._has_entry_point(opened),
-            gpu=_may_reach_gpu(root, family, path),
+            gpu=may_reach_gpu(root, family, path),
             injected=family.get("injected", False),
         )
-
-    def any_gpu(self) -> bool:
-        return _may_reach_gpu(self.linker.root, {}, None)
 
     def _open(self, library: str | None) -> Opened | None:
         if not library:
@@ -142,7 +141,7 @@ def _stem(entry: Entry) -> str:
     )
 
 
-def _told_apart(vendors: list[Vendor]) -> tuple[Vendor, ...]:
+def _with_unique_names(vendors: list[Vendor]) -> tuple[Vendor, ...]:
     """Two builds of one vendor get their manifests' names, and failing that, numbers."""
     for by_number in (False, True):
         names = [vendor.name for vendor in vendors]
@@ -155,7 +154,8 @@ def _told_apart(vendors: list[Vendor]) -> tuple[Vendor, ...]:
     return tuple(vendors)
 
 
-def _may_reach_gpu(root: Root, family: Mapping[str, Any], path: str | None) -> bool:
+def may_reach_gpu(root: Root, family: Mapping[str, Any], path: str | None) -> bool:
+    """Whether the machine has a device node that this family uses. An unknown one may use any."""
     every = read_table(__file__, "families.toml")["nodes"]
     folder = glob.escape(os.path.dirname(path or "/"))
     modules = any(root.glob(f"{folder}/{pattern}") for pattern in family.get("gpu_modules", ()))

@@ -1,0 +1,49 @@
+"""The two surveys: of the probes' components, and of a program's own libraries."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from functools import partial
+
+from envaudit.audit.components import together
+from envaudit.audit.context import Audit
+from envaudit.audit.probe import Component
+from envaudit.audit.standin import replica, stand_in, without_failing_opens
+from envaudit.audit.target import Target
+from envaudit.canary.spec import Canary
+from envaudit.canary.survey import Survey
+from envaudit.report.records import Step
+
+from .facts import Hazard
+
+
+def survey_components(
+    audit: Audit, target: Target, components: Sequence[Component], likely: Sequence[Hazard]
+) -> Survey[Component]:
+    survey = Survey[Component](audit.lab, components, partial(together, stand_in(audit, target)))
+    # The cap keeps the runs of a healthy machine linear in its components.
+    first = [hazard.pair for hazard in likely][: len(components)]
+    survey.explore(likely=first, every_pair=audit.options.thorough)
+    return survey
+
+
+def survey_start_up(audit: Audit, target: Target) -> Survey[Component] | None:
+    """The survey of a program's libraries, if they fail together before `main`."""
+    if target.kind != "program" or audit.lab.closed_because:
+        return None
+    whole = without_failing_opens(audit.linker, replica(audit.linker, target.scenario))
+    if (
+        len(whole.opens) < 2
+        or not audit.lab.run(Canary(whole, label=f"the libraries of {target.name}")).failed
+    ):
+        return None
+    libraries = []
+    for opened in audit.linker.load(whole).opened:
+        library, label = opened.group[0], os.path.basename(opened.open.name)
+        name = (library.elf.soname or os.path.basename(library.path)).partition(".so")[0]
+        libraries.append(Component(name, label, Step("load", asdict(opened.open)), (library.path,)))
+    survey = Survey[Component](audit.lab, libraries, partial(together, replace(whole, opens=())))
+    survey.explore()
+    return survey

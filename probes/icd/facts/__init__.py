@@ -1,0 +1,194 @@
+"""One loader with its vendors and layers, as one target would meet them."""
+
+from __future__ import annotations
+
+import fnmatch
+import glob
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from envaudit.audit.context import Reader
+from envaudit.audit.names import numbers
+from envaudit.audit.target import Target
+from envaudit.audit.targets.loading import Loading
+from envaudit.elf import ElfError
+from envaudit.host import devices
+from envaudit.host.root import Root
+from envaudit.linker import Failure, Linker
+from envaudit.report.records import Change
+from envaudit.scenario import Open
+
+from ..api import Api, Discovery
+from .vendors import Resolver, Vendor, may_reach_gpu
+
+_MOST_COPIES = 3
+_RELEASE = re.compile(r"\d+(?:\.\d+)+")
+_NUMBER = re.compile(rf"{_RELEASE.pattern}|(?<![^-.])\d+")
+
+
+@dataclass(frozen=True, eq=False)
+class Stack:
+    api: Api
+    target: Target
+    loader: str | None
+    resolver: Resolver
+    discovery: Discovery
+    vendors: tuple[Vendor, ...]
+    layers: tuple[Vendor, ...]
+    machine_has_gpu: bool
+
+    @property
+    def usable(self) -> list[Vendor]:
+        """The vendors that the loader can open, as far as the files show."""
+        return [vendor for vendor in self.vendors if vendor.path and not vendor.lost]
+
+    @property
+    def view(self) -> object:
+        """Equal for two targets that would load the same files in the same way."""
+        members = self.vendors + self.layers
+        return self.loader, self.target.scenario.env, [(v.entries, v.loads, v.lost) for v in members]
+
+    def changed(self, changes: Sequence[Change]) -> Stack:
+        """What the same loader would find after the changes."""
+        target = replace(self.target, scenario=self.target.scenario.changed(changes))
+        return stack_with(self.resolver.linker, self.api, target, self.loader)
+
+    def revealed_by(self, changes: Sequence[Change]) -> list[Vendor]:
+        """The usable vendors that the loader finds only after the changes."""
+        seen = {vendor.path for vendor in self.vendors}
+        return [vendor for vendor in self.changed(changes).usable if vendor.path not in seen]
+
+
+@dataclass(frozen=True, eq=False)
+class Facts:
+    stack: Stack
+    unmodelled: str | None
+    """Why no library can be looked up for this target."""
+    other_loaders: tuple[str, ...]
+    """The copies of the loader that lose to the stack's."""
+    loader_failure: Failure | None
+    """Why the loader itself cannot be loaded."""
+    repairs: Mapping[Vendor, tuple[Vendor, ...]]
+    """For each vendor or layer, what it would be with each manifest that would do better than its own."""
+    awaiting_gpu: frozenset[Vendor]
+    """Those whose library a container runtime would add, if the container were given a GPU."""
+
+
+def gather_api(reader: Reader, api: Api, target: Target) -> Facts | None:
+    """None for a target that has no use for this API."""
+    if not target.hosts_stacks:
+        return None
+    linker, scenario = reader.linker, target.scenario
+    linked = _linked_loader(linker, api, target)
+    if not (linked or target.kind in ("host", "python") or _names_loader(linker, api, target)):
+        return None
+    loader = linked or linker.locate(api.soname, scenario)
+    stack = stack_with(linker, api, target, loader)
+    members = stack.vendors + stack.layers
+    opened = linker.load(scenario.opening(Open(loader, lazy=True))).opened[-1:] if loader else ()
+    failures = (failure for each in opened for failure in each.failures if not failure.deferred)
+    return Facts(
+        stack=stack,
+        unmodelled=linker.load(scenario).unmodelled,
+        other_loaders=tuple(path for path in linker.copies(api.soname, scenario) if path != loader),
+        loader_failure=next(failures, None),
+        repairs={member: tuple(_repairs(stack, member)) for member in members},
+        awaiting_gpu=frozenset(member for member in members if _awaits_gpu(reader.root, member)),
+    )
+
+
+def stack_with(linker: Linker, api: Api, target: Target, loader: str | None) -> Stack:
+    """What this loader would find in the target's process."""
+    elf, scenario = linker.readable(loader) if loader else None, target.scenario
+    # Only a Python target's canaries run in an interpreter that can open the package's module.
+    bundle = api.bundle(elf, linker.root) if elf and api.bundle and target.kind == "python" else None
+    discovery = api.discover(elf, scenario.setting(**{bundle.variable: bundle.value}) if bundle else scenario)
+    resolver = Resolver(api, linker, scenario, loader, discovery.lazy, bundle)
+    vendors, layers = resolver.vendors(discovery.entries), resolver.vendors(discovery.layers)
+    has_gpu = may_reach_gpu(linker.root, {}, None)
+    return Stack(api, target, loader, resolver, discovery, vendors, layers, has_gpu)
+
+
+def _linked_loader(linker: Linker, api: Api, target: Target) -> str | None:
+    """Wheels bundle the loader under a name with a hash in it."""
+    pattern = api.soname.partition(".")[0] + "[.-]*so*"
+    scenario = target.scenario
+    if target.kind == "python":
+        modules = filter(None, map(linker.readable, target.files))
+        if user := next((elf for elf in modules if fnmatch.filter(elf.needed, pattern)), None):
+            scenario = Loading(linker, target).scenario(user.path)
+    objects = linker.load(scenario).objects
+    return next((obj.path for obj in objects if fnmatch.fnmatchcase(obj.elf.soname or "", pattern)), None)
+
+
+def _names_loader(linker: Linker, api: Api, target: Target) -> bool:
+    """Programs that can do without the API open its loader by name."""
+    name = api.soname.rpartition(".")[0].encode()
+    try:
+        return target.kind != "process" and any(linker.elf(p).contains(name) for p in target.files)
+    except ElfError:
+        return False
+
+
+def _awaits_gpu(root: Root, vendor: Vendor) -> bool:
+    if not (vendor.injected and root.live) or vendor.path or vendor.gpu:
+        return False
+    by_name = "/" not in (vendor.entry.library or "")
+    packaged = (vendor.entry.manifest or "").startswith(("/etc/", "/usr/share/"))
+    return by_name and packaged and all(gpu.vendor != "nvidia" for gpu in devices.gpus(root))
+
+
+def _repairs(stack: Stack, vendor: Vendor) -> Iterator[Vendor]:
+    """The vendor with the text that its manifest was meant to have, or with its library's new path."""
+    entry = vendor.entry
+    meant = entry.flaw.repaired if entry.flaw else entry.content
+    if not (entry.manifest and entry.library and meant):
+        return
+    texts = {entry.library: meant} if entry.flaw and vendor.path else {}
+    if not vendor.path and not entry.layer:
+        texts = {path: stack.api.renamed(meant, path) for path in _new_paths(stack, entry.library)}
+    for library, text in texts.items():
+        mended = stack.resolver.vendor(replace(entry, library=library, content=text, flaw=None))
+        if mended and not mended.lost:
+            yield replace(mended, name=vendor.name, label=vendor.label)
+
+
+def _new_paths(stack: Stack, library: str) -> list[str]:
+    """Where a missing library may be now: the same path in another release, then on the search path."""
+    linker = stack.resolver.linker
+    name = os.path.basename(library)
+    found = _other_releases(linker.root, library) if "/" in library else []
+    names = [name, *linker.cached(glob.escape(name.partition(".so")[0]) + ".so*")]
+    found += [copy for each in names for copy in linker.copies(each, stack.target.scenario)]
+    spellings: dict[str, list[str]] = {}
+    for path in found:
+        spellings.setdefault(linker.root.realpath(path), []).append(path)
+    # A link such as libpocl.so.2 outlives the next update. A vendor that is listed already is left out.
+    listed = {other.path for other in stack.usable}
+    return [min(paths, key=len) for real, paths in spellings.items() if real not in listed][:_MOST_COPIES]
+
+
+def _other_releases(root: Root, path: str) -> list[str]:
+    """The same path with other numbers in it, the newest first.
+
+    The part that is gone is varied first. A folder that still exists may be what an old release left
+    behind, but only a number with a dot says so: user-11 is no other release of user-13.
+    """
+    parts = re.split("/+", path.strip("/"))
+    gone = max(n for n in range(len(parts)) if root.is_dir("/" + "/".join(parts[:n])))
+    pieces = [[part] for part in parts[:gone]] + [_NUMBER.split(part) for part in parts[gone:]]
+    found = _matching(root, pieces)
+    for n in reversed(range(gone)):
+        if not found and _RELEASE.search(parts[n]):
+            pieces[n] = _RELEASE.split(parts[n])
+            found = _matching(root, pieces)
+    return sorted(found, key=numbers, reverse=True)
+
+
+def _matching(root: Root, pieces: list[list[str]]) -> list[str]:
+    """The paths that have a number between the pieces of each part."""
+    wide = "/".join("[0-9]*".join(map(glob.escape, part)) for part in pieces)
+    exact = "/".join(r"\d+(\.\d+)*".join(map(re.escape, part)) for part in pieces)
+    return [path for path in root.glob(wide) if re.fullmatch(f"/{exact}", path)]

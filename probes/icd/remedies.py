@@ -1,0 +1,87 @@
+"""The changes that the rules offer. Each is tested beside the vendors that work, and is None if it fails."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from envaudit.audit.cause.candidates import remedy_of
+from envaudit.audit.cause.conflicts import ConflictCase, Explanation, keeping_all, leaving_one_out
+from envaudit.audit.context import Audit
+from envaudit.audit.findings import remedy
+from envaudit.audit.probe import Plugin
+from envaudit.report.records import Change, Folder, FolderFile, Remedy
+
+from .canaries import NO_VENDOR, VendorSurvey
+from .facts import Stack
+from .facts.vendors import Vendor
+
+
+def for_broken(survey: VendorSurvey, vendor: Vendor) -> list[Remedy | None]:
+    other_gpus = any(survey.alone[other].gpus for other in survey.working)
+    hides_gpu = vendor.gpu and not vendor.entry.layer and not other_gpus
+    removals = dict.fromkeys([_switching_off(vendor), remedy_of(*vendor.off)])
+    return [_tested(survey, replace(each, loses=vendor.label, hides_gpu=hides_gpu)) for each in removals]
+
+
+def for_dropped(survey: VendorSurvey, vendor: Vendor, repairs: Sequence[Vendor]) -> list[Remedy | None]:
+    cures = []
+    for mended in repairs:
+        entry, name = mended.entry, os.path.basename(mended.entry.origin)
+        summary = f"Repair {name}" if vendor.path else f"Point {name} at {entry.library}"
+        cures.append(
+            _tested(survey, remedy(summary, Change("write-manifest", entry.origin, entry.content)), mended)
+        )
+    if vendor.path and not any(cures):
+        cures.append(reinstalling(survey.audit, vendor.path))
+    return [*cures, _tested(survey, remedy_of(*vendor.off, loses=vendor.label if vendor.path else ""))]
+
+
+def for_conflict(stack: Stack, case: ConflictCase[Vendor], explanation: Explanation) -> list[Remedy | None]:
+    programs = f"{stack.api.title} programs"
+    return [*keeping_all(case, explanation, programs), *leaving_one_out(case, _switching_off)]
+
+
+def reinstalling(audit: Audit, path: str) -> Remedy | None:
+    """Untested. None for a file that no package owns."""
+    if (package := audit.owners.of([path])[path]) is None:
+        return None
+    change = Change("reinstall-package", package.name, package.manager)
+    return remedy(f"Reinstall {package.name}, with what it depends on", change)
+
+
+def plugins(stack: Stack) -> Iterator[Plugin]:
+    """The vendors and implicit layers that a rerun of the user's command can do without.
+
+    Those that a variable names are left to that variable, and no rerun can hide a package's own.
+    """
+    entries = [entry for entry in stack.discovery.entries if entry.manifest and not entry.bundled]
+    files = [FolderFile(os.path.basename(entry.origin), entry.content, entry.origin) for entry in entries]
+    if stack.api.as_list:
+        files.append(NO_VENDOR)
+    folder = Folder(stack.api.folder_variable, tuple(files), stack.api.as_list)
+    for member in (*stack.vendors, *stack.layers):
+        for entry in member.entries:
+            if not (member.path and entry.manifest) or entry.bundled:
+                continue
+            if entry.switch:
+                yield Plugin(entry.manifest, member.path, Change("set-variable", *entry.switch))
+            elif not entry.layer:
+                yield Plugin(entry.manifest, member.path, Change("disable-manifest", entry.manifest), folder)
+
+
+def _switching_off(member: Vendor) -> Remedy:
+    """The narrowest way to do without it: an implicit layer has a variable for that."""
+    switch = member.entry.switch
+    return remedy_of(Change("set-variable", *switch)) if switch else remedy_of(*member.off)
+
+
+def _tested(survey: VendorSurvey, untested: Remedy, mended: Vendor | None = None) -> Remedy | None:
+    """`mended` is the vendor that the remedy adds to those that work."""
+    if not survey.stack.loader:
+        return untested
+    if mended is None:
+        return survey.audit.lab.try_remedy(untested, survey.canary(survey.compatible))
+    others = [other for other in survey.compatible if other.entry.manifest != mended.entry.manifest]
+    return survey.audit.lab.try_remedy(untested, survey.only([mended, *others]))

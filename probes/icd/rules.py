@@ -1,0 +1,239 @@
+"""The rules that every loader has: one function for each way in which it, a vendor or a setting fails."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+
+from envaudit.audit.cause.conflicts import NOT_ESTABLISHED, ConflictCase, Explanation, failure_verb
+from envaudit.audit.findings import finding, refusal_evidence
+from envaudit.canary.proof import Proof
+from envaudit.canary.spec import Outcome
+from envaudit.linker import Failure
+from envaudit.report.records import Evidence, Finding, Remedy, Severity
+from envaudit.report.words import listed
+
+from .api import DROPPED, REFUSED, BadSetting
+from .canaries import VendorSurvey
+from .facts import Facts, Stack
+from .facts.vendors import Vendor
+
+Remedies = Iterable[Remedy | None]
+
+
+def loader_unloadable(stack: Stack, failure: Failure, proof: Proof) -> Finding:
+    return finding(
+        f"{stack.api.name}.loader-broken",
+        stack.api.soname,
+        "error",
+        proof,
+        f"The {stack.api.title} loader cannot be loaded",
+        target=stack.target,
+        cause=failure.message,
+        files=[stack.loader, failure.path],
+        evidence=[refusal_evidence(failure)],
+    )
+
+
+def loader_broken(stack: Stack, outcome: Outcome, proof: Proof) -> Finding:
+    """For a failure that no vendor accounts for."""
+    return finding(
+        f"{stack.api.name}.loader-broken",
+        stack.api.soname,
+        "error",
+        proof,
+        f"{stack.api.title} {failure_verb(outcome, plural=False)}, and no {stack.api.noun} is to blame",
+        target=stack.target,
+        cause=_described(outcome),
+        established=False,
+        files=[stack.loader],
+        evidence=_last_signs(outcome),
+    )
+
+
+def vendor_broken(survey: VendorSurvey, vendor: Vendor, proof: Proof, remedies: Remedies) -> Finding:
+    api, outcome = survey.stack.api, survey.outcome(vendor)
+    return finding(
+        f"{api.name}.vendor-broken",
+        vendor.name,
+        "warning" if outcome.kind == "wrong-value" else "error",
+        proof,
+        f"The {api.title} {survey.noun} {vendor.label} {failure_verb(outcome, plural=False)} by itself",
+        target=survey.stack.target,
+        cause=_described(outcome),
+        established=False,
+        files=vendor.files,
+        evidence=_last_signs(outcome),
+        remedies=remedies,
+    )
+
+
+def _described(outcome: Outcome) -> str:
+    return outcome.detail if outcome.kind in ("error", "wrong-value") else NOT_ESTABLISHED
+
+
+def _last_signs(outcome: Outcome) -> Iterator[Evidence]:
+    if outcome.stage:
+        yield Evidence("note", f"it got as far as the stage “{outcome.stage}”")
+    if outcome.kind in ("signal", "exit") and (lines := outcome.output.strip().splitlines()):
+        yield Evidence("log", f"it last printed: {lines[-1][:200]}")
+
+
+def vendor_dropped(
+    facts: Facts, survey: VendorSurvey, vendor: Vendor, proof: Proof, remedies: Remedies
+) -> Finding:
+    api, subject = facts.stack.api, f"the {survey.noun} {vendor.label}"
+    severity, title = (
+        _severity_of_loss(facts, vendor, proof),
+        f"The {api.title} loader drops {subject} in silence",
+    )
+    if survey.is_broken(vendor) and proof.verdict == "confirmed":
+        severity, title = "error", f"{api.title} programs fail, because the loader cannot use {subject}"
+    variant, cause = _why_dropped(survey, vendor)
+    return finding(
+        f"{api.name}.vendor-dropped",
+        vendor.name,
+        severity,
+        proof,
+        title,
+        target=facts.stack.target,
+        cause=cause,
+        established=variant != "rejected",
+        variant=variant,
+        files=[*vendor.files, vendor.failure.path if vendor.failure else None],
+        evidence=_evidence_of_loss(vendor),
+        remedies=remedies,
+    )
+
+
+def _severity_of_loss(facts: Facts, vendor: Vendor, proof: Proof) -> Severity:
+    if flaw := vendor.entry.flaw:
+        return "warning" if flaw.certain or proof.verdict == "confirmed" else "info"
+    unused = not facts.stack.loader and (facts.stack.target.scenario.root.live or vendor.path)
+    return "info" if unused or vendor in facts.awaiting_gpu else "warning"
+
+
+def _why_dropped(survey: VendorSurvey, vendor: Vendor) -> tuple[str, str]:
+    """The finding's variant, and its cause in words."""
+    entry, failure = vendor.entry, vendor.failure
+    origin = os.path.basename(entry.origin)
+    names = f"{origin} names {entry.library}"
+    if entry.flaw:
+        return "bad-manifest", f"{origin} {entry.flaw.text}."
+    if failure and failure.kind == "missing-library" and not vendor.path:
+        lack = "does not exist" if "/" in failure.name else "is not on the library search path"
+        return "missing-library", f"{names}, which {lack}."
+    if failure:
+        return "unloadable", f"{names}, which cannot be loaded: {failure.message}"
+    if not vendor.has_entry_point:
+        return "no-entry-point", f"{names}, which has no entry point {survey.stack.api.entry_point}."
+    return "rejected", f"{names}, but {survey.outcome(vendor).detail}."
+
+
+def _evidence_of_loss(vendor: Vendor) -> Iterator[Evidence]:
+    """The bad edge is the manifest's own, unless one of the vendor's libraries is refused what it needs."""
+    entry, failure = vendor.entry, vendor.failure
+    inner = failure if failure and failure.requester and failure.requester.path in vendor.loads else None
+    says = f"holds {entry.content[:200]!r}" if entry.flaw else f"names {entry.library}"
+    yield Evidence(
+        "manifest", f"{entry.origin} {says}", entry.origin, vendor.path, entry.library, bad=not inner
+    )
+    if inner:
+        yield refusal_evidence(inner)
+
+
+def vendor_conflict(
+    stack: Stack,
+    case: ConflictCase[Vendor],
+    why: Explanation,
+    as_is: Outcome,
+    proof: Proof,
+    remedies: Remedies,
+) -> Finding:
+    """`as_is` is the outcome of the user's own configuration."""
+    outcome = case.outcome
+    # In the other order it only waits for the next reinstall, which may change the order of the folder.
+    strikes = (case.in_given_order or case.fails_both_ways) and not as_is.passed
+    silent = outcome.kind == "wrong-value" or DROPPED in outcome.facts
+    what = "lose one of them" if DROPPED in outcome.facts else failure_verb(outcome, plural=True)
+    labels = listed(sorted((member.label for member in case.members), key=str.lower))
+    when = f"{labels} are {'both' if len(case.members) == 2 else 'all'} enabled"
+    note = Evidence("note", "the loader's present order passes; a reinstall can change it")
+    return finding(
+        f"{stack.api.name}.vendor-conflict",
+        case.subject,
+        "error" if strikes and not silent else "warning",
+        proof,
+        f"{stack.api.title} programs {'' if strikes else 'can '}{what} when {when}",
+        target=stack.target,
+        cause=why.text,
+        established=why.established,
+        files=[*_files(case.members), *why.files],
+        evidence=why.evidence if strikes else (*why.evidence, note),
+        remedies=remedies,
+    )
+
+
+def bad_setting(
+    stack: Stack,
+    setting: BadSetting,
+    hidden: Sequence[Vendor],
+    severity: Severity,
+    proof: Proof,
+    cure: Remedy | None,
+) -> Finding:
+    """For a variable that sends the loader nowhere."""
+    name, labels = setting.variable, ", ".join(vendor.label for vendor in hidden)
+    return finding(
+        f"{stack.api.name}.bad-setting",
+        name,
+        severity,
+        proof,
+        f"{name} hides {labels} from {stack.api.title} programs"
+        if hidden
+        else f"{name} has an entry that the {stack.api.title} loader cannot use",
+        target=stack.target,
+        cause=f"{name} {setting.text}.",
+        files=[stack.loader, *_files(hidden)],
+        evidence=[_variable_evidence(stack, name)],
+        remedies=[cure],
+    )
+
+
+def has_no_device(outcome: Outcome) -> bool:
+    """Whether a canary passed only because it found nothing to work on."""
+    # A device that is busy or takes no source code is there, and is listed as not checked.
+    return (
+        outcome.passed
+        and not outcome.devices
+        and ("skipped" not in outcome.facts or REFUSED in outcome.facts)
+    )
+
+
+def no_device(stack: Stack, hidden: Sequence[Vendor], proof: Proof, cure: Remedy) -> Finding:
+    """For variables that are well formed and yet leave programs with no device."""
+    api, names = stack.api, sorted({change.subject for change in cure.changes})
+    chosen = api.is_choice(cure.changes)
+    cause = f"The same {api.noun}s offer a device without this setting."
+    if hidden:
+        cause = f"The loader does not find {listed(vendor.label for vendor in hidden)} with this setting."
+    return finding(
+        f"{api.name}.bad-setting",
+        "+".join(names),
+        "warning" if proof.verdict == "confirmed" and not chosen else "info",
+        proof,
+        f"{listed(names)} {'leaves' if len(names) == 1 else 'leave'} {api.title} programs with no device",
+        target=stack.target,
+        cause=f"{cause} That may be deliberate." if chosen else cause,
+        files=[stack.loader, *_files(hidden)],
+        evidence=[_variable_evidence(stack, name) for name in names],
+        remedies=[cure],
+    )
+
+
+def _files(vendors: Iterable[Vendor]) -> list[str]:
+    return [file for vendor in vendors for file in vendor.files]
+
+
+def _variable_evidence(stack: Stack, name: str) -> Evidence:
+    return Evidence("variable", f"{name}={stack.target.scenario.env.get(name, '')}", name=name)

@@ -1,0 +1,45 @@
+"""The changes that OpenCL's own rules offer."""
+
+from __future__ import annotations
+
+import os
+
+from envaudit.audit.cause.candidates import remedy_of
+from envaudit.audit.context import Audit
+from envaudit.audit.findings import command, remedy
+from envaudit.report.records import Change, Remedy
+from envaudit.report.words import listed
+
+from ..icd.canaries import listing, with_only
+from .canaries import through_blind_loader
+from .facts import CACHE_VARIABLE, ClosedCache, Disagreement, KnownPair
+
+
+def other_cache(cache: ClosedCache) -> Remedy:
+    line = f'export {CACHE_VARIABLE}="$(mktemp -d)"'
+    return remedy_of(cache.way_out) if cache.way_out else command(f"Give it a new folder: {line}", line)
+
+
+def for_disagreement(audit: Audit, disagreement: Disagreement) -> Remedy | None:
+    """The tested remedy that mends a variable, or else adds manifests where the blind loader looks."""
+    blind = disagreement.blind
+    for setting in blind.discovery.bad_settings:
+        if setting.repair.kind == "set-variable":
+            return audit.lab.try_remedy(remedy_of(setting.repair), through_blind_loader(audit, disagreement))
+    if not (entries := [vendor.entry for vendor in disagreement.additions]):
+        return None
+    summary = f"Add {listed(os.path.basename(entry.origin) for entry in entries)} to {disagreement.folder}"
+    untested = remedy(summary, *(Change("write-manifest", entry.origin, entry.content) for entry in entries))
+    afterwards = with_only(audit, blind, [*blind.usable, *disagreement.additions])
+    return audit.lab.try_remedy(untested, listing(blind.api, afterwards) if afterwards.gpu else afterwards)
+
+
+def for_known_pair(pair: KnownPair) -> list[Remedy]:
+    """Doing without either side, on a machine with an affected GPU. Untested."""
+    return [
+        remedy_of(
+            *(change for each in side for change in each.off), loses=listed(each.label for each in side)
+        )
+        for side in (pair.one, pair.other)
+        if pair.affected
+    ]
