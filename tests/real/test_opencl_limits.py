@@ -8,11 +8,11 @@ from tests.support import icd
 from tests.support.cli import report_json
 
 MB = 10**6
-HAS_ROOM = "mmap(0, 1ul << 33, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) != MAP_FAILED"
+HAS_ROOM = "mmap(0, 1 << 30, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) != MAP_FAILED"
 HUNGRY = {
     "crashes": {"top": "#include <sys/mman.h>", "build": f"if (!({HAS_ROOM})) abort()"},
     "loses its device": {"top": "#include <sys/mman.h>", "device": f"({HAS_ROOM} ? 2 : 0)"},
-    "is dropped": {"top": 'char room[1ul << 33] __attribute__((section(".lbss")));'},
+    "is dropped": {"top": "char room[1 << 30];"},
 }
 
 
@@ -27,7 +27,7 @@ def under_limit(megabytes, command, folder):
 def test_pocl_and_rusticl_are_not_blamed_and_nothing_is_planned(tmp_path, megabytes):
     folder = icd.vendor_folder(tmp_path, pocl=icd.POCL, rusticl=icd.RUSTICL)
     answer = under_limit(megabytes, "fix", folder)
-    assert (answer["findings"], answer["fix"]["steps"]) == ([], [])
+    assert (answer["findings"], answer["fix"]["offers"]) == ([], [])
     devices = [item for item in answer["inventory"] if item["kind"] == "device"]
     # How much they need depends on the number of processors.
     assert "ulimit -v" in answer.reasons("opencl") or len(devices) == 2
@@ -40,7 +40,7 @@ def test_a_vendor_that_needs_more_address_space_is_not_checked(tmp_path, symptom
         "big": icd.c_vendor(tmp_path, "big", **HUNGRY[symptom]),
     }
     folder = icd.vendor_folder(tmp_path / "vendors", **vendors)
-    answer = under_limit(2000, "scan", folder)
+    answer = under_limit(1000, "scan", folder)
     assert answer["findings"] == []
     assert "ulimit -v" in answer.reasons("opencl")
     free = report_json("scan", "--only", "opencl", env=icd.using(folder))

@@ -117,8 +117,9 @@ def _explained(failure: _Failure, finding: Finding, cause: Cause) -> Diagnosis:
             finding = with_proof(finding, proof)
     known = {culprit.path for culprit in finding.culprits}
     if finding.cause_kind == "files" and known & set(cause.files):
-        # The rule has named the file, and the search how the process came by it.
-        remedies = (*cause.cures, *finding.remedies)
+        # The rule has named the file, and the search how the process came by it. Its package is sound.
+        useful = (r for r in finding.remedies if all(c.kind != "reinstall-package" for c in r.changes))
+        remedies = (*cause.cures, *useful)
         return Diagnosis(replace(finding, remedies=remedies, cause_kind=cause.kind), failure.trial)
     blames_nothing = finding.cause_kind == "unknown"
     symptom = finding.title if blames_nothing else f"{failure.canary.label} fails"
