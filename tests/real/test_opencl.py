@@ -66,8 +66,8 @@ def test_an_old_libstdcxx_in_a_conda_prefix_drops_pocl_there_only(tmp_path):
         str(prefix),
     )
     assert "GLIBCXX_3.4.30" in finding["cause"]
-    changes = [(r["changes"][0]["kind"], r["tested"]) for r in finding["remedies"]]
-    assert changes == [("prepend-entry", True), ("disable-manifest", True)]
+    assert remedies_tested(finding)[0]["changes"][0]["subject"] == "LD_PRELOAD"
+    assert remedies_tested(finding) == finding["remedies"]
     assert len(devices(answer)) == 1
 
 
