@@ -16,7 +16,7 @@ from ..startup import own_environment
 from .supervisor.messages import Job, Result, pack
 
 _START = (
-    "import sys; sys.path[:] = [*filter(None, sys.path), sys.argv[1]]; import supervisor.serve as s; s.main()"
+    "import sys; sys.path[:] = [*filter(None, sys.path), sys.argv[1]]; import supervisor.watch as w; w.main()"
 )
 _MOST_AT_ONCE = 8
 

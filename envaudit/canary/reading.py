@@ -1,4 +1,4 @@
-"""From what a supervisor saw to the canary's outcome."""
+"""From what a supervisor saw, and what the loader logged, to the canary's outcome."""
 
 from __future__ import annotations
 
@@ -7,17 +7,21 @@ import json
 import os
 import re
 import signal
+import stat
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import cache
+from pathlib import Path
 from typing import Any, get_args
 
 from ..elf import ElfError, ElfFile
 from ..host.root import Root
 from ..kernels.reply import CHANNEL_LOST
 from ..report.records import Crash, Frame, GapKind
-from .spec import AT_EXIT, Outcome, telling_frame
+from .spec import AT_EXIT, Outcome, SeenBinding, telling_frame
 from .stack.crash import crash_of, headline, last_frames, whereabouts
 from .stack.signals import signal_name
-from .stack.space import AddressSpace
+from .stack.unwind import AddressSpace
 from .supervisor.messages import Death, Result
 from .supervisor.tracer import FAULTS, crashed
 
@@ -172,3 +176,39 @@ def _caller_of_exit(frames: tuple[Frame, ...]) -> Frame | None:
         return None
     caller = telling_frame(Crash("", frames=frames))
     return None if caller is frames[0] else caller
+
+
+# Reading what ld.so wrote under `LD_DEBUG`. Unlike a memory map, it also tells of what was closed again.
+
+_LOG_LIMIT = 256 << 20
+_INIT = re.compile(rb"\tcalling init: (.+)")
+_BINDING = re.compile(rb"\tbinding file (.+?) \[\d+\] to (.+?) \[\d+\]: \w+ symbol `([^'\n]*)'")
+
+
+def read_logs(folder: Path) -> bytes:
+    """The canary could write here, so nothing but plain files is read."""
+    logs = []
+    for path in sorted(folder.glob("ld.*"), key=lambda path: (len(path.name), path.name)):
+        try:
+            with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
+                if stat.S_ISREG((found := os.fstat(file.fileno())).st_mode):
+                    logs.append(file.read(min(found.st_size, _LOG_LIMIT)))
+        except OSError:
+            continue
+    return b"\n".join(logs)
+
+
+def logged_files(log: bytes, resolve: Callable[[str], str]) -> set[str]:
+    return {resolve(os.fsdecode(name)) for name in set(_INIT.findall(log))}
+
+
+def logged_bindings(log: bytes, resolve: Callable[[str], str]) -> tuple[SeenBinding, ...]:
+    @cache
+    def path(name: bytes) -> str:
+        return resolve(os.fsdecode(name))
+
+    return tuple(
+        SeenBinding(path(consumer), os.fsdecode(symbol), path(provider))
+        for consumer, provider, symbol in dict.fromkeys(_BINDING.findall(log))
+        if not provider.startswith(b"linux-vdso")
+    )

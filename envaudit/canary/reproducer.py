@@ -18,9 +18,9 @@ from ..report.records import Experiment, Finding, Recipe, Report
 from ..report.redact import HOME, redact, without_home
 from ..report.words import counted, listed, printable
 from .caches import caches_off
-from .drivers import DRIVERS
 from .spec import flags_for
 from .supervisor import workdir
+from .workspace import DRIVERS
 
 _OWN_IMPORT = re.compile(r"""from \.(\w+) import|from \. import \(?([\w, ]+)|import_module\(["']\.(\w+)""")
 _FILE_NAME = re.compile(r"""["']([\w-]+\.\w+)["']""")

@@ -3,28 +3,33 @@
 from __future__ import annotations
 
 import contextlib
+import fcntl
+import hashlib
 import json
 import os
 import resource
-from collections.abc import Mapping, Set
+import threading
+import uuid
+from collections.abc import Iterator, Mapping, Set
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
+from ..errors import AuditError
 from ..host.root import Root
+from ..host.state import make_folder, state_folder
 from ..host.user import invoking_user
 from ..host.variables import relevant
+from ..report.credentials import mask
 from ..report.records import Recipe
-from . import loader_log, sandbox, trust
-from .drivers import DRIVERS
-from .gpu import GpuTurns
+from . import sandbox, trust
 from .interpreter import plain_interpreter
 from .pool import NotRunError, Pool, Supervisor
-from .reading import clues_to_files, outcome_of
+from .reading import clues_to_files, logged_bindings, logged_files, outcome_of, read_logs
 from .spec import Canary, Outcome, flags_for
 from .supervisor import guard, workdir
 from .supervisor.messages import Guard, Job, Result, StandIn
-from .workspace import Workspace
+from .workspace import DRIVERS, Workspace
 
 # Well above the descriptors that a library may take for granted or close by mistake.
 _REPLY_DESCRIPTOR = 199
@@ -112,7 +117,7 @@ class Runner:
             job["scratch"] = [os.fsencode(path) for path in (workspace.path, note) if path]
             result = self._supervise(job, supervisor, canary, interpreter)
             self._remove_openmp_mark(result["pid"])
-            log = loader_log.read_logs(workspace.logs)
+            log = read_logs(workspace.logs)
             outcome = outcome_of(_with_user_paths(result, top), self._root, job["seconds"])
             clues = clues_to_files(result, outcome) if outcome.failed and self._root.live else ""
             missed = workdir.missed(top, cwd, os.fsdecode(log), clues) if self._root.live else []
@@ -125,8 +130,8 @@ class Runner:
         def resolve(path: str) -> str:
             return self._root.realpath(os.path.join(cwd, path.removeprefix(top)))
 
-        bindings = loader_log.bindings(log, resolve) if canary.watch_bindings else ()
-        mapped = outcome.mapped | loader_log.loaded(log, resolve)
+        bindings = logged_bindings(log, resolve) if canary.watch_bindings else ()
+        mapped = outcome.mapped | logged_files(log, resolve)
         return replace(outcome, mapped=mapped, bindings=bindings), missed
 
     def _remove_openmp_mark(self, pid: int) -> None:
@@ -208,3 +213,100 @@ def _with_user_paths(result: Result, top: str) -> Result:
     changed["output"] = result["output"].replace(os.fsencode(top), b"")
     changed["replies"] = result["replies"].replace(json.dumps(top)[1:-1].encode(), b"")
     return changed
+
+
+# Taking turns on the GPU. A child cannot contain a GPU fault, so each turn leaves a note on disk.
+
+BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
+
+
+class GpuTurns:
+    def __init__(self, env: Mapping[str, str], allowed: bool, notes: list[str]) -> None:
+        self._env, self._notes = env, notes
+        self._allowed = allowed
+        self._closed = ""
+        self._lock = threading.Lock()
+
+    @contextlib.contextmanager
+    def turn(self, label: str, recipe: Recipe) -> Iterator[Path]:
+        """Wait until no scan on this host runs a GPU canary. Gives the note, which lasts for the turn."""
+        with self._lock, contextlib.ExitStack() as stack:
+            if not self._allowed:
+                raise NotRunError("it may touch a GPU, and --no-gpu was given", "excluded")
+            if self._closed:
+                raise NotRunError(self._closed)
+            try:
+                folder = state_folder(self._env) / "gpu"
+                make_folder(folder)
+                descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+                stack.callback(os.close, descriptor)
+                # Some cluster file systems have no locks.
+                with contextlib.suppress(OSError):
+                    fcntl.flock(descriptor, fcntl.LOCK_EX)
+                key = _note_key(recipe)
+                self._heed_old_notes(folder, key)
+                note = folder / f"{key}-{uuid.uuid4().hex[:8]}.json"
+                stack.callback(_remove_note, note, descriptor)
+                _write_note(note, label, descriptor)
+            except (OSError, AuditError) as error:
+                raise NotRunError(
+                    f"a GPU canary needs a note on disk first, and that failed ({error}); "
+                    "set XDG_STATE_HOME to a folder that can be written"
+                ) from None
+            yield note
+
+    def close_after_hang(self, label: str) -> None:
+        self._closed = f"no GPU canary is started after one has hung ({label})"
+        self._notes.append(f"The GPU canary '{label}' hung, so no other was started after it.")
+
+    def _heed_old_notes(self, folder: Path, key: str) -> None:
+        refusal = ""
+        for path in sorted(folder.glob("*.json")):
+            try:
+                note = json.loads(path.read_bytes())
+                label, boot = note["label"], note["boot"]
+            except (ValueError, KeyError, TypeError):
+                # It was never written in full, so its canary never started.
+                label, boot = "", _boot_id()
+            if boot == _boot_id():
+                path.unlink(missing_ok=True)
+                continue
+            text = (
+                f"This machine went down while the GPU canary '{label}' was running, so that canary is "
+                f"skipped. To try it again, remove {path}"
+            )
+            if text not in self._notes:
+                self._notes.append(text)
+            if path.name.startswith(key):
+                refusal = f"this machine went down the last time that it ran; to try it again, remove {path}"
+        if refusal:
+            raise NotRunError(refusal)
+
+
+def _note_key(recipe: Recipe) -> str:
+    """Variables are left out: they differ from one login to the next, and the hazard does not."""
+    steps = [(step.driver, json.dumps(step.arguments, sort_keys=True)) for step in recipe.steps]
+    work = ascii((recipe.interpreter, recipe.folders, recipe.opens, steps))
+    return hashlib.sha256(work.encode()).hexdigest()[:16]
+
+
+def _boot_id() -> str:
+    try:
+        return BOOT_ID.read_text().strip()
+    except OSError:
+        return ""
+
+
+def _write_note(note: Path, label: str, folder: int) -> None:
+    with open(os.open(note, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w") as file:
+        json.dump({"label": mask(label), "boot": _boot_id()}, file)
+        file.flush()
+        os.fsync(file.fileno())
+    os.fsync(folder)
+
+
+def _remove_note(note: Path, folder: int) -> None:
+    # Synced too, or a later crash that has nothing to do with it could bring the note back.
+    with contextlib.suppress(OSError):
+        note.unlink()
+        os.fsync(folder)

@@ -8,6 +8,7 @@ import shutil
 import tempfile
 from collections.abc import Mapping
 from dataclasses import asdict
+from importlib import import_module
 from pathlib import Path
 
 from ..host.user import User
@@ -18,6 +19,8 @@ from .pool import NotRunError
 from .spec import Canary
 from .supervisor import scratch
 
+DRIVERS = Path(import_module("envaudit.kernels").__path__[0]).resolve()
+"""Where the code that runs in a canary lies."""
 _LEAST_ROOM = 1 << 20
 
 

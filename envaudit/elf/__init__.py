@@ -1,13 +1,9 @@
 """One ELF file: its dynamic tables, notes and sections, read in bulk and only when asked for."""
 
+from .dynamic import VersionNeed
 from .file import ElfFile
-from .header import Segment
-from .notes import Note
-from .relocations import Reference
-from .sections import Section
-from .source import ElfError, NotElfError
-from .symbols import Symbol
-from .versions import VersionNeed
+from .header import ElfError, Note, NotElfError, Section, Segment
+from .symbols import Reference, Symbol
 
 __all__ = [
     "ElfError",

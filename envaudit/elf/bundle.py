@@ -14,7 +14,7 @@ from dataclasses import dataclass
 import zstandard
 
 from .file import ElfFile
-from .source import Reader
+from .header import Reader
 
 SECTION = ".hip_fatbin"
 _PLAIN, _COMPRESSED = b"__CLANG_OFFLOAD_BUNDLE__", b"CCOB"

@@ -7,8 +7,7 @@ from bisect import bisect_right
 from collections.abc import Callable, Iterator
 
 from . import dynamic as dt
-from .header import PF_X, PT_LOAD, Header
-from .source import Reader
+from .header import PF_X, PT_LOAD, Header, Reader
 from .symbols import Table
 
 _DT_INIT, _DT_INIT_ARRAY, _DT_INIT_ARRAYSZ = 12, 25, 27

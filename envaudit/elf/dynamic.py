@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import repeat
+from struct import Struct, unpack
+from typing import NamedTuple
 
-from .header import PT_DYNAMIC, Header
-from .source import ElfError, Reader
+from .header import PT_DYNAMIC, ElfError, Header, Reader
 
 DT_NEEDED, DT_PLTRELSZ, DT_HASH, DT_STRTAB, DT_SYMTAB, DT_RELA, DT_RELASZ = 1, 2, 4, 5, 6, 7, 8
 DT_STRSZ, DT_SONAME, DT_RPATH, DT_SYMBOLIC, DT_REL, DT_RELSZ, DT_PLTREL = 10, 14, 15, 16, 17, 18, 20
@@ -92,3 +93,153 @@ def read_dynamic(reader: Reader, header: Header) -> Dynamic | None:
         return Dynamic(tags, libraries)
     strings_at, room = header.extent(reader, tags[DT_STRTAB], "the string table")
     return Dynamic(tags, libraries, strings_at, min(tags.get(DT_STRSZ, room), room))
+
+
+# Symbol versions: those that a file defines, and those that it needs from others.
+
+HIDDEN = 0x8000
+INDEX = 0x7FFF
+_BASE, _WEAK = 1, 2
+_DEFINITION, _FILE, _NEED = (
+    {o: Struct(o + fields) for o in "<>"} for fields in ("2xHH6xII", "4xIII", "4xHHII")
+)
+
+
+class VersionNeed(NamedTuple):
+    library: str
+    version: str
+    weak: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Versions:
+    defined: tuple[str, ...]
+    """In the file's order, which is mostly oldest first. The file's own name is not among them."""
+    needed: tuple[VersionNeed, ...]
+    names: Mapping[int, str]
+    """By the index that symbols carry."""
+    libraries: Mapping[int, str]
+    """For the index of a needed version, the library that had it at link time."""
+    base: str | None = None
+    """The first definition, which names the file. None if there are no definitions at all."""
+
+
+NO_VERSIONS = Versions((), (), {}, {})
+
+
+def read_versions(reader: Reader, header: Header, dynamic: Dynamic) -> Versions:
+    # All records are read before any name, since each lot lies together and then takes one system call.
+    definitions, needs = _definitions(reader, header, dynamic), _needs(reader, header, dynamic)
+    offsets = {*(name for _, _, name in definitions), *(at for need in needs for at in need[2:])}
+    text = {offset: dynamic.string(reader, offset) for offset in sorted(offsets)}
+    base = next((text[name] for flags, _, name in definitions if flags & _BASE), None)
+    names = {index & INDEX: text[name] for flags, index, name in definitions if not flags & _BASE}
+    defined = tuple(names.values())
+    names.update({index & INDEX: text[name] for _, index, name, _ in needs})
+    libraries = {index & INDEX: text[file] for _, index, _, file in needs}
+    needed = tuple(
+        [VersionNeed(text[file], text[name], bool(flags & _WEAK)) for flags, _, name, file in needs]
+    )
+    return Versions(defined, needed, names, libraries, base)
+
+
+def _definitions(reader: Reader, header: Header, dynamic: Dynamic) -> list[tuple[int, int, int]]:
+    """Flags, index and name."""
+    if DT_VERDEF not in dynamic.tags:
+        return []
+    start, _ = header.extent(reader, dynamic.tags[DT_VERDEF], "the table of version definitions")
+    return [
+        (flags, index, unpack(header.order + "I", reader.read(at + first, 4, "a version"))[0])
+        for at, (flags, index, first, _) in _chain(reader, start, _DEFINITION[header.order])
+    ]
+
+
+def _needs(reader: Reader, header: Header, dynamic: Dynamic) -> list[tuple[int, int, int, int]]:
+    """Flags, index, name and library."""
+    if DT_VERNEED not in dynamic.tags:
+        return []
+    start, _ = header.extent(reader, dynamic.tags[DT_VERNEED], "the table of needed versions")
+    needs: list[tuple[int, int, int, int]] = []
+    for at, (file, first, _) in _chain(reader, start, _FILE[header.order]):
+        versions = _chain(reader, at + first, _NEED[header.order])
+        needs += [(flags, index, name, file) for _, (flags, index, name, _) in versions]
+        if len(needs) > INDEX:
+            raise reader.error("damaged: too many symbol versions")
+    return needs
+
+
+def _chain(reader: Reader, at: int, layout: Struct) -> list[tuple[int, tuple[int, ...]]]:
+    """Records whose last field is the distance to the next. The loader ignores the counts, and so do we."""
+    size, records = layout.size, list[tuple[int, tuple[int, ...]]]()
+    while len(records) < INDEX:
+        record = layout.unpack(reader.read(at, size, "a version"))
+        records.append((at, record))
+        if not record[-1]:
+            return records
+        at += record[-1]
+    raise reader.error("damaged: too many symbol versions")
+
+
+# Which symbols the dynamic relocations name. Only these are looked up, and so can be captured.
+
+
+class Kinds(NamedTuple):
+    """Relocation type numbers, from each architecture's ABI (glibc's elf.h)."""
+
+    copy: int = -1
+    jump_slot: int = -1
+    static_tls: tuple[int, ...] = ()
+    tls_descriptor: int = -1
+
+
+_KINDS = {
+    "x86_64": Kinds(5, 7, (18,), 36),
+    "x32": Kinds(5, 7, (18,), 36),
+    "i386": Kinds(5, 7, (14, 37), 41),
+    "aarch64": Kinds(1024, 1026, (1030,), 1031),
+    "arm": Kinds(20, 22, (19,), 13),
+    "ppc64": Kinds(19, 21, (73,)),
+    "ppc64le": Kinds(19, 21, (73,)),
+    "s390x": Kinds(9, 11, (56,)),
+    "riscv64": Kinds(4, 5, (11,), 12),
+    "loongarch64": Kinds(4, 5, (11,), 14),
+}
+
+
+def kinds_of(header: Header) -> Kinds:
+    return _KINDS.get(header.machine, Kinds())
+
+
+def read_relocations(reader: Reader, header: Header, dynamic: Dynamic) -> set[tuple[int, int]]:
+    """The distinct pairs of symbol index and relocation type."""
+    shift = 32 if header.bits == 64 else 8
+    mask, infos = (1 << shift) - 1, set[int]()
+    for address, size, words in _relocation_tables(header, dynamic):
+        data = header.read_address(reader, address, size, "a relocation table")
+        infos.update(header.numbers(header.word, data)[1::words])
+    return {(info >> shift, info & mask) for info in infos}
+
+
+def read_slots(reader: Reader, header: Header, dynamic: Dynamic, symbol: int) -> Iterator[int]:
+    """The addresses at which the loader writes that of the symbol with this index."""
+    shift = 32 if header.bits == 64 else 8
+    for address, size, words in _relocation_tables(header, dynamic):
+        numbers = header.numbers(
+            header.word, header.read_address(reader, address, size, "a relocation table")
+        )
+        pairs = zip(numbers[::words], numbers[1::words], strict=False)
+        yield from (slot for slot, info in pairs if info >> shift == symbol)
+
+
+def _relocation_tables(header: Header, dynamic: Dynamic) -> Iterator[tuple[int, int, int]]:
+    tags = dynamic.tags
+    for table, size, relative, words in (
+        (DT_RELA, DT_RELASZ, DT_RELACOUNT, 3),
+        (DT_REL, DT_RELSZ, DT_RELCOUNT, 2),
+    ):
+        if table in tags:
+            # The relative ones come first, name no symbol, and are most of the table.
+            skipped = min(tags.get(relative, 0) * words * header.bits // 8, tags.get(size, 0))
+            yield tags[table] + skipped, tags.get(size, 0) - skipped, words
+    if DT_JMPREL in tags:
+        yield tags[DT_JMPREL], tags.get(DT_PLTRELSZ, 0), 2 if tags.get(DT_PLTREL) == DT_REL else 3

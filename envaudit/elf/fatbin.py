@@ -13,7 +13,7 @@ from struct import Struct
 from typing import Literal
 
 from .file import ElfFile
-from .source import Reader
+from .header import Reader
 
 SECTION = ".nv_fatbin"
 _MAGIC = 0xBA55ED50

@@ -10,13 +10,19 @@ from typing import Literal
 from . import dynamic as dt
 from . import header as ph
 from .code import read_initialisers
-from .exports import Exports
-from .notes import NT_GNU_BUILD_ID, Note, parse_notes, x86_level
-from .relocations import Reference, kinds_of, read_relocations, read_slots
-from .sections import SHT_NOTE, Section, read_sections
-from .source import Reader, Source
-from .symbols import Symbol, Table
-from .versions import INDEX, NO_VERSIONS, VersionNeed, read_versions
+from .dynamic import INDEX, NO_VERSIONS, VersionNeed, kinds_of, read_relocations, read_slots, read_versions
+from .header import (
+    NT_GNU_BUILD_ID,
+    SHT_NOTE,
+    Note,
+    Reader,
+    Section,
+    Source,
+    parse_notes,
+    read_sections,
+    x86_level,
+)
+from .symbols import Exports, Reference, Symbol, Table
 
 Kind = Literal["program", "library", "static", "object", "other"]
 _CHUNK = 4 << 20

@@ -1,15 +1,135 @@
-"""The file header and the program headers: all that the loader reads before it maps a file."""
+"""The outer structure of an ELF file: its headers, sections and notes, and the reader that fetches them."""
 
 from __future__ import annotations
 
+import os
+import stat
 import sys
 from array import array
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from struct import Struct
+from struct import Struct, unpack_from
 from typing import NamedTuple
 
-from .source import NotElfError, Reader
+from ..errors import AuditError
+
+# Bounded reads from a file. `pread` and not `mmap`, since a mapped file that shrinks kills its reader.
+
+_BLOCK = 4096
+_LONGEST_STRING = 1 << 20
+# The largest real tables have tens of megabytes. A damaged size in a huge file must not fill the memory.
+_LARGEST_READ = 1 << 30
+
+
+class ElfError(AuditError):
+    """A file cannot be read as ELF."""
+
+    def __init__(self, path: str, reason: str) -> None:
+        super().__init__(f"{path}: {reason}")
+        self.path = path
+        self.reason = reason
+
+
+class NotElfError(ElfError):
+    """The file does not claim to be ELF: a script, a linker script, an empty file."""
+
+
+class Source:
+    """A regular file as it was when first seen. It holds no descriptor, so a scan can keep thousands."""
+
+    __slots__ = ("host_path", "identity", "mode", "modified", "owner", "path", "size")
+
+    def __init__(self, path: str, host_path: str) -> None:
+        self.path = path
+        self.host_path = host_path
+        try:
+            status = os.stat(host_path)
+        except (OSError, ValueError) as error:
+            raise ElfError(path, _reason(error)) from None
+        # Opening a FIFO blocks and opening a device can act on it, so look first.
+        if not stat.S_ISREG(status.st_mode):
+            raise NotElfError(path, "not a regular file")
+        self.identity = (status.st_dev, status.st_ino)
+        self.size = status.st_size
+        self.mode = status.st_mode
+        self.owner = (status.st_uid, status.st_gid)
+        self.modified = status.st_mtime_ns
+
+    def open(self) -> Reader:
+        return Reader(self)
+
+
+class Reader:
+    """An open `Source`, for use in a `with` block. No read is sized by more than the file holds."""
+
+    __slots__ = ("_block", "_block_at", "_descriptor", "path", "size")
+
+    def __init__(self, source: Source) -> None:
+        self.path = source.path
+        self.size = source.size
+        self._block = b""
+        self._block_at = 0
+        try:
+            self._descriptor = os.open(source.host_path, os.O_RDONLY | os.O_NONBLOCK)
+        except OSError as error:
+            raise self.error(_reason(error)) from None
+        now = os.fstat(self._descriptor)
+        if ((now.st_dev, now.st_ino), now.st_size) != (source.identity, source.size):
+            os.close(self._descriptor)
+            raise self.error("it changed while it was being read")
+
+    def __enter__(self) -> Reader:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        os.close(self._descriptor)
+
+    def error(self, reason: str) -> ElfError:
+        return ElfError(self.path, reason)
+
+    def read(self, offset: int, size: int, what: str = "the data") -> bytes:
+        """Exactly these bytes. Small reads that lie together share one system call."""
+        start = offset - self._block_at
+        if start >= 0 and 0 <= size <= len(self._block) - start:
+            return self._block[start : start + size]
+        if offset < 0 or size < 0 or offset + size > self.size:
+            raise self.error(f"truncated or damaged: {what} lies beyond the end of the file")
+        if size > _LARGEST_READ:
+            raise self.error(f"damaged: {what} claims {size} bytes")
+        if size >= _BLOCK:
+            return self._pread(offset, size)
+        self._block, self._block_at = self._pread(offset, min(_BLOCK, self.size - offset)), offset
+        return self._block[:size]
+
+    def string(self, offset: int, limit: int) -> bytes | None:
+        """The bytes before the first zero. None if there is no zero within `limit` bytes."""
+        start = offset - self._block_at
+        if start >= 0 and (end := self._block.find(0, start, start + max(limit, 0))) >= 0:
+            return self._block[start:end]
+        for size in (_BLOCK - 1, _LONGEST_STRING):
+            text, zero, _ = self.read(offset, max(0, min(size, limit)), "a name").partition(b"\0")
+            if zero:
+                return text
+        return None
+
+    def _pread(self, offset: int, size: int) -> bytes:
+        try:
+            data = os.pread(self._descriptor, size, offset)
+            # A network file system may give less than is asked for.
+            while len(data) < size:
+                if not (more := os.pread(self._descriptor, size - len(data), offset + len(data))):
+                    raise self.error("it changed while it was being read")
+                data += more
+        except OSError as error:
+            raise self.error(_reason(error)) from None
+        return data
+
+
+def _reason(error: OSError | ValueError) -> str:
+    return str(getattr(error, "strerror", None) or error)
+
+
+# The file header and the program headers: all that the loader reads before it maps a file.
 
 ET_REL, ET_EXEC, ET_DYN = 1, 2, 3
 PT_LOAD, PT_DYNAMIC, PT_INTERP, PT_NOTE, PT_TLS = 1, 2, 3, 4, 7
@@ -150,3 +270,92 @@ def check_complete(reader: Reader, header: Header) -> None:
     )
     if needed > reader.size:
         raise reader.error(f"truncated: it has {reader.size} bytes, and its segments need {needed}")
+
+
+# Section headers. The loader never reads them, and a file may have none.
+
+SHT_NOTE, SHT_NOBITS = 7, 8
+_SHN_XINDEX = 0xFFFF
+_LONGEST_NAME = 4096
+
+
+class Section(NamedTuple):
+    name: str
+    type: int
+    flags: int
+    address: int
+    offset: int
+    size: int
+    """In the file, so zero for a section such as `.bss`."""
+    link: int
+    align: int
+
+
+def read_sections(reader: Reader, header: Header) -> tuple[Section, ...]:
+    table, entry_size, count, names_index = header.section_table
+    if not table:
+        return ()
+    what = "the section header table"
+    layout = Struct(header.order + ("IIQQQQIIQQ" if header.bits == 64 else "10I"))
+    if entry_size != layout.size:
+        raise reader.error("damaged: the section headers have the wrong size")
+    # Numbers too large for the file header are kept in section zero.
+    zero = layout.unpack(reader.read(table, layout.size, what))
+    rows = list(layout.iter_unpack(reader.read(table, (count or zero[5]) * layout.size, what)))
+    names_index = zero[6] if names_index == _SHN_XINDEX else names_index
+    at, length = rows[names_index][4:6] if 0 < names_index < len(rows) else (0, 0)
+    names = reader.read(at, length, "the section names")
+    return tuple(
+        Section(
+            os.fsdecode(names[name : name + _LONGEST_NAME].partition(b"\0")[0]),
+            kind,
+            flags,
+            address,
+            offset,
+            0 if kind == SHT_NOBITS else size,
+            link,
+            align,
+        )
+        for name, kind, flags, address, offset, size, link, _, align, _ in rows
+    )
+
+
+# ELF notes: the build id, x86 feature properties, and whatever else a file carries.
+
+NT_GNU_BUILD_ID, NT_GNU_PROPERTY = 3, 5
+_X86_ISA_NEEDED = 0xC0008002
+
+
+class Note(NamedTuple):
+    owner: str
+    type: int
+    data: bytes
+
+
+def parse_notes(data: bytes, order: str, align: int) -> Iterator[Note]:
+    """The notes of one segment or section. As in the loader, a broken one ends the list and is no error."""
+    align, at = 8 if align == 8 else 4, 0
+    while at + 12 <= len(data):
+        name_size, size, kind = unpack_from(order + "III", data, at)
+        start = _round_up(at + 12 + name_size, align)
+        if start + size > len(data):
+            return
+        owner = data[at + 12 : at + 12 + name_size].partition(b"\0")[0].decode("latin-1")
+        yield Note(owner, kind, data[start : start + size])
+        at = _round_up(start + size, align)
+
+
+def x86_level(notes: Iterable[Note], bits: int) -> int:
+    """The x86-64 level that the notes demand, from 1 (baseline) to 4. Zero if they do not say."""
+    for owner, kind, data in notes:
+        at = 0
+        while (owner, kind) == ("GNU", NT_GNU_PROPERTY) and at + 12 <= len(data):
+            name, size, value = unpack_from("<III", data, at)
+            if name == _X86_ISA_NEEDED and size == 4:
+                return int(value).bit_length()
+            at += 8 + _round_up(size, bits // 8)
+    return 0
+
+
+def _round_up(value: int, align: int) -> int:
+    return -(-value // align) * align

@@ -1,16 +1,99 @@
-"""The dynamic symbol table, held as columns so that whole tables are sifted without an object a symbol."""
+"""The dynamic symbols of one file: its hash table, its symbol table, and lookups by name."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+import functools
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from functools import cached_property
 from itertools import compress, filterfalse
+from struct import unpack
 from typing import NamedTuple
 
-from .dynamic import DT_HASH, DT_SYMTAB, DT_VERSYM, Dynamic, decode_names
-from .hashing import count_without_gnu_hash, read_gnu_hash
-from .header import Header
-from .source import Reader
-from .versions import HIDDEN, INDEX, Versions
+from .dynamic import (
+    DT_GNU_HASH,
+    DT_HASH,
+    DT_SYMTAB,
+    DT_VERSYM,
+    HIDDEN,
+    INDEX,
+    Dynamic,
+    Versions,
+    decode_names,
+    read_relocations,
+)
+from .header import Header, Reader
+
+# The hash tables, which give the number of symbols, and find one without decoding the others' names.
+
+_HASH = "the hash table"
+# `int` refuses longer strings of digits on newer Pythons, and is quadratic on older ones.
+_MOST_DIGITS = 600
+_WORD = 0xFFFFFFFF
+
+
+@functools.lru_cache(1 << 17)
+def hashed(name: str) -> tuple[int, bytes]:
+    """The name's GNU hash, and the name as a string table holds it."""
+    data = name.encode() if name.isascii() else os.fsencode(name)
+    if len(data) > _MOST_DIGITS:
+        return functools.reduce(lambda value, byte: (value * 33 + byte) & _WORD, data, 5381), data + b"\0"
+    # The bytes are digits of base 33 that follow 5381, or "4v2". `int` reads their halves in one go each.
+    halves = data.hex()
+    return (16 * int("0" + halves[::2], 33) + int("4v2" + halves[1::2], 33)) & _WORD, data + b"\0"
+
+
+class GnuHash:
+    """`DT_GNU_HASH`. Symbols from `first` on are sorted by bucket, and `chain` has the hash of each."""
+
+    def __init__(self, reader: Reader, header: Header, address: int) -> None:
+        at, _ = header.extent(reader, address, _HASH)
+        buckets, self.first, words, self._shift = unpack(header.order + "4I", reader.read(at, 16, _HASH))
+        self._bits, size = header.bits, words * header.bits // 8
+        self._bloom = header.numbers(header.word, reader.read(at + 16, size, _HASH))
+        at += 16 + size
+        self.buckets = header.numbers("I", reader.read(at, 4 * buckets, _HASH))
+        self.chain_at = at + 4 * buckets
+        self.count = self._count(reader, header)
+        """Of all symbols. Zero for a table with none in it, whose other fields are then arbitrary."""
+
+    def sift(self, names: Iterable[str]) -> list[str]:
+        """The names that the Bloom filter lets through."""
+        bloom, bits, shift, mask = self._bloom, self._bits, self._shift % 32, len(self._bloom) - 1
+        return [
+            name
+            for name in (names if bloom else ())
+            if (word := bloom[(value := hashed(name)[0]) // bits & mask]) >> value % bits & 1
+            and word >> (value >> shift) % bits & 1
+        ]
+
+    def _count(self, reader: Reader, header: Header) -> int:
+        last = max(self.buckets, default=0)
+        if last < max(self.first, 1):
+            return 0
+        at = self.chain_at + 4 * (last - self.first)
+        # No linker makes a chain this long, and a sparse file could be followed for hours.
+        for _ in range(1 << 14):
+            for word in header.numbers("I", reader.read(at, max(4, min(64, reader.size - at)), _HASH)):
+                last, at = last + 1, at + 4
+                if word & 1:
+                    return last
+        raise reader.error("damaged: the hash table has no end")
+
+
+def count_without_gnu_hash(reader: Reader, header: Header, dynamic: Dynamic) -> int:
+    """The number of dynamic symbols, from a hash table or else the relocations, since no tag states it."""
+    if DT_HASH in dynamic.tags:
+        code, size = ("Q", 16) if header.machine == "s390x" else ("I", 8)
+        return header.numbers(code, header.read_address(reader, dynamic.tags[DT_HASH], size, _HASH))[1]
+    return max((index for index, _ in read_relocations(reader, header, dynamic)), default=0) + 1
+
+
+def read_gnu_hash(reader: Reader, header: Header, dynamic: Dynamic) -> GnuHash | None:
+    return GnuHash(reader, header, dynamic.tags[DT_GNU_HASH]) if DT_GNU_HASH in dynamic.tags else None
+
+
+# The dynamic symbol table, held as columns so that whole tables are sifted without an object a symbol.
 
 _BINDINGS = {0: "local", 1: "global", 2: "weak", 10: "unique"}
 _KINDS = {0: "notype", 1: "object", 2: "function", 5: "object", 6: "tls", 10: "ifunc"}
@@ -44,6 +127,16 @@ class Symbol(NamedTuple):
     @property
     def weak(self) -> bool:
         return self.binding == "weak"
+
+
+class Reference(NamedTuple):
+    """A symbol that a file looks up when it is loaded. The file may define it as well."""
+
+    symbol: Symbol
+    call: bool
+    """Only called, through the PLT: under lazy binding it is not looked up before the first call."""
+    copy: bool
+    """A program's own copy of a library's variable, so the lookup skips the program."""
 
 
 class Table:
@@ -146,3 +239,103 @@ class Table:
             self._addresses[index],
             self._sizes[index],
         )
+
+
+# The definitions that a lookup can find in one file (elf/dl-lookup.c).
+
+# Linkers keep chains to a few entries. A file with longer ones is served faster by decoding it.
+_LONGEST_CHAIN = 64
+
+
+class Exports(Mapping[str, tuple[Symbol, ...]]):
+    """Each exported name with its definitions, one for each version.
+
+    A name is looked up in the file's hash table, as the loader does it. Only listing them decodes them all.
+    """
+
+    def __init__(self, reader: Reader, table: Table, versions: Versions) -> None:
+        self._path, self._table, self._version_names = reader.path, table, versions.names
+        self._strings = table.read_strings(reader)
+        self._hash = table.gnu_hash if table.gnu_hash and table.gnu_hash.count else None
+        self._chain = table.read_chain(reader)
+        self._supplied: dict[str | None, set[str]] = {}
+
+    def __getitem__(self, name: str) -> tuple[Symbol, ...]:
+        if not (indices := self._indices(name)):
+            raise KeyError(name)
+        return tuple([self._table.symbol(index, name) for index in indices])
+
+    def __contains__(self, name: object) -> bool:
+        return isinstance(name, str) and bool(self._indices(name))
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._decoded)
+
+    def __len__(self) -> int:
+        return len(self._decoded)
+
+    def find(self, name: str, version: str | None = None, *, newest: bool = False) -> Symbol | None:
+        """The definition that a reference would take from this file. `newest` asks as `dlsym` does."""
+        indices = self._indices(name)
+        index = self._match(indices, version, 2 if newest else 3) if indices else None
+        return None if index is None else self._table.symbol(index, name)
+
+    def known(self, version: str | None) -> Set[str]:
+        """The names that `lacking` has found here so far."""
+        return self._supplied.get(version, frozenset())
+
+    def lacking(self, names: Iterable[str], version: str | None) -> set[str]:
+        """Those of the names that this file does not define. Answers are cached."""
+        supplied = self._supplied.setdefault(version, set())
+        if left := set(names) - supplied:
+            table = self._hash
+            for name in table.sift(left) if table else list(left):
+                if (indices := self._indices(name)) and self._match(indices, version, 3) is not None:
+                    supplied.add(name)
+                    left.remove(name)
+        return left
+
+    def _indices(self, name: str) -> Sequence[int]:
+        if (table := self._hash) is None:
+            return self._decoded.get(name, ())
+        value, encoded = hashed(name)
+        index = table.buckets[value % len(table.buckets)]
+        if not index or index < table.first:
+            return ()
+        found, value, at = [], value | 1, index - table.first
+        for word in self._chain[at : at + _LONGEST_CHAIN]:
+            if word | 1 == value and self._table.defines(index, self._strings, encoded):
+                found.append(index)
+            if word & 1:
+                return found
+            index += 1
+        return self._decoded.get(name, ())
+
+    @cached_property
+    def _decoded(self) -> dict[str, tuple[int, ...]]:
+        indices = self._table.exported()
+        names = decode_names(self._path, self._strings, self._table.name_offsets(indices))
+        found: dict[str, tuple[int, ...]] = dict(zip(names, zip(indices), strict=True))
+        if len(found) < len(names):
+            versions: dict[str, list[int]] = {}
+            for name, index in zip(names, indices, strict=True):
+                if found[name][0] != index:
+                    versions.setdefault(name, []).append(index)
+            found.update({name: (*earlier, *found[name]) for name, earlier in versions.items()})
+        self._hash = None
+        return found
+
+    def _match(self, indices: Sequence[int], version: str | None, first_versioned: int) -> int | None:
+        """The definition that suits the reference, by the rules of glibc's `check_match`."""
+        defaults = []
+        for index in indices:
+            mark = self._table.marks[index]
+            if version is not None:
+                own = self._version_names.get(mark & INDEX)
+                if own == version or (own is None and not mark & HIDDEN):
+                    return index
+            elif mark & INDEX < first_versioned:
+                return index
+            elif not mark & HIDDEN:
+                defaults.append(index)
+        return defaults[0] if len(defaults) == 1 else None

@@ -12,7 +12,7 @@ from ..audit.names import family
 from ..data import read_table
 from ..host.packages.metadata import PackageInfo
 from ..linker import later
-from ..linker.manifests import named_libraries
+from ..linker.later import named_libraries
 from ..report.records import Evidence, Finding, NotChecked
 from ..report.words import listed
 from ..scenario import Scenario

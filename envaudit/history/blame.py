@@ -10,8 +10,8 @@ from ..audit.findings import command
 from ..host.packages import Owners
 from ..host.root import Root
 from ..linker import Linker
-from ..report.history import package_change
 from ..report.records import Difference, Evidence, Finding, Package, PackageChange, Report, Transaction
+from ..report.sections import package_change
 from ..report.words import listed
 from ..scenario import Environment, Scenario
 from .dropped_symbols import former_suppliers

@@ -9,8 +9,8 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from ..errors import AuditError
-from ..report.history import host_list
 from ..report.records import Difference, Evidence, FailedHost, Finding, Fleet, HostGroup, Report
+from ..report.sections import host_list
 from ..report.stamp import new_report
 from ..report.status import importance, obstacles, summary, with_blockers
 from . import inventory

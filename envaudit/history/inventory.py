@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterator
 
 from ..report.records import Difference, Item, PackageChange, Report
-from ..report.records.history import DifferenceKind
+from ..report.records.report import DifferenceKind
 from .coverage import covers
 
 _SYSTEM = ("distribution", "kernel", "architecture")

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from ..elf import ElfFile
+from ..elf import ElfError, ElfFile, Segment, VersionNeed
 from ..scenario import Open
-from .checks import foreign_libc, refusals
+from .binding import look_up, relocation_order, scope_at_load
+from .loader import Loader, release_of
 from .process import Process
-from .records import Batch, Failure, Loaded, Opened, Role, Search
+from .records import Batch, Failure, FailureKind, Loaded, Opened, Role, Search
 from .search import Searcher
 
 
@@ -176,3 +177,204 @@ class _Mapper:
         )
         message = f"{name}: cannot open shared object file: {reason}"
         return Failure("missing-library", requester, name, message, search=search)
+
+
+# Why the loader would refuse objects that it has found and mapped.
+
+
+def refusals(process: Process, searcher: Searcher, batch: Batch, *, complete: bool) -> list[Failure]:
+    """Why the loader would refuse a batch. Symbols count only in a `complete` one, which lacks no file."""
+    failures: list[Failure] = []
+    no_stack = _refuses_executable_stack(process, searcher, batch)
+    level = searcher.cpu.level if "isa-level" in searcher.loader.features else None
+    for obj in batch.new:
+        try:
+            if no_stack and obj.elf.wants_executable_stack:
+                failures.append(
+                    _refused("execstack", obj, "cannot enable executable stack as shared object requires")
+                )
+            if level and obj.elf.x86_level > level and obj.role != "loader":
+                failures.append(_refused("isa-level", obj, "CPU ISA level is lower than required"))
+            if batch.open and "noopen" in obj.elf.flags:
+                failures.append(_refused("bad-file", obj, "shared object cannot be dlopen()ed"))
+            if any(process.gap_finder.gaps(obj)):
+                failures += _unmet(process, searcher, obj, complete)
+        except ElfError as error:
+            # The damaged table may be that of a dependency.
+            bad = next((other for other in batch.group if other.path == error.path), obj)
+            failure = Failure("bad-file", bad.loaded_by, bad.name, str(error), error.path, search=bad.search)
+            failures += [failure] if failure not in failures else []
+    if batch.open and all(failure.deferred for failure in failures) and complete:
+        failures += _static_tls(process, searcher, batch)
+    return failures
+
+
+def foreign_libc(process: Process, loader: Loader) -> list[Failure]:
+    """Detect a libc of another release than the loader. They share private structures, and neither checks."""
+    libc = process.names.get("libc.so.6")
+    if (
+        not libc
+        or not loader.states_version
+        or os.path.dirname(libc.path) == os.path.dirname(loader.elf.path)
+    ):
+        return []
+    try:
+        release = release_of(libc.elf)
+    except ElfError:
+        return []
+    if release in (None, loader.version):
+        return []
+    own, loaders = (".".join(map(str, version or ())) for version in (release, loader.version))
+    return [_refused("foreign-libc", libc, f"it is glibc {own}, and the loader is glibc {loaders}")]
+
+
+def _refuses_executable_stack(process: Process, searcher: Searcher, batch: Batch) -> bool:
+    """Whether the loader refuses to make the stack executable, as after start-up since glibc 2.41."""
+    if "fixed-stack" not in searcher.loader.features:
+        return False
+    mode = process.tunables.get("glibc.rtld.execstack", "1")
+    if batch.open is None:
+        return mode == "0"
+    return mode != "2" and not any(obj.elf.wants_executable_stack for obj in process.batches[0].new)
+
+
+def _static_tls(process: Process, searcher: Searcher, batch: Batch) -> list[Failure]:
+    try:
+        short = first_without_room([*process.batches, batch], searcher.loader, process.tunables)
+    except ElfError as error:
+        return [Failure("bad-file", None, error.path, str(error), error.path)]
+    if short is None or short[0].elf.tls is None:
+        return []
+    need = f"it needs {short[0].elf.tls.memory_size} bytes, and {short[1]} are left"
+    return [_refused("static-tls", short[0], f"cannot allocate memory in static TLS block ({need})")]
+
+
+def _refused(kind: FailureKind, obj: Loaded, reason: str) -> Failure:
+    return Failure(kind, obj.loaded_by, obj.name, f"{obj.opened_as}: {reason}", obj.path, search=obj.search)
+
+
+def _unmet(process: Process, searcher: Searcher, obj: Loaded, complete: bool) -> Iterator[Failure]:
+    absent = set()
+    for need in process.gap_finder.gaps(obj).versions:
+        provider = obj.needs.get(need.library) or process.names.get(need.library)
+        if provider and (problem := _version_problem(searcher, obj, need, provider)):
+            absent.add(need.version)
+            message = f"{provider.opened_as}: {problem} (required by {obj.opened_as})"
+            yield Failure(
+                "missing-version", obj, need.library, message, provider.path, need.version, provider.search
+            )
+    lazy = obj.batch.lazy and "now" not in obj.elf.flags
+    for symbol, call, _ in process.unresolved(obj) if complete else ():
+        if symbol.version not in absent:
+            version = f", version {symbol.version}" if symbol.version else ""
+            message = f"{obj.opened_as}: undefined symbol: {symbol.name}{version}"
+            owner = obj.needs.get(symbol.library or "")
+            path, search = (owner.path, owner.search) if owner else (None, None)
+            yield Failure(
+                "missing-symbol", obj, symbol.name, message, path, symbol.version, search, lazy and call
+            )
+
+
+def _version_problem(searcher: Searcher, obj: Loaded, need: VersionNeed, provider: Loaded) -> str:
+    """elf/dl-version.c. A library that defines no versions at all only earns a warning."""
+    elf = provider.elf
+    if elf.version_names:
+        return "" if need.weak or need.version in elf.version_names else f"version `{need.version}' not found"
+    # With no version table whatever, a lookup that reaches it tripped an assertion until 2.41.
+    if not elf.versions_needed and searcher.loader.version < (2, 41):
+        symbols = (reference.symbol for reference in obj.elf.references)
+        if any(s.version == need.version and elf.defines(s.name) for s in symbols):
+            return f"no version information available for `{need.version}'"
+    return ""
+
+
+# The static TLS block: the room that start-up leaves, and what each `dlopen` takes (elf/dl-tls.c).
+
+_TCB_ALIGNMENT = 64
+_OPTIONAL, _NAMESPACES, _PER_NAMESPACE, _SURPLUS = 512, 4, 2 * 144, 1664
+# Here the blocks lie below the thread pointer. Elsewhere they follow it.
+_DOWNWARD = ("x86_64", "x32", "i386", "s390x")
+
+
+def first_without_room(
+    batches: Sequence[Batch], loader: Loader, tunables: Mapping[str, str]
+) -> tuple[Loaded, int] | None:
+    """The object of the last batch whose block does not fit, and the bytes that were left for it."""
+    surplus, optional = _reserve(loader, tunables)
+    late = [obj.elf.tls for batch in batches[1:] for obj in batch.new if obj.elf.tls]
+    small = all(block.align <= _TCB_ALIGNMENT for block in late)
+    if small and sum(block.memory_size + block.align for block in late) <= surplus:
+        return None
+    downward = loader.machine in _DOWNWARD
+    early = [obj.elf.tls for obj in batches[0].new if obj.elf.tls]
+    alignment = max([_TCB_ALIGNMENT, *(block.align for block in early)])
+    used = _start_up_size(early, downward)
+    size = _round_up(used + surplus, alignment)
+    placed = set(batches[0].new)
+    for owner, block, required in _requests(batches[1:]):
+        if owner in placed:
+            continue
+        end = _end(used, block, downward)
+        if end <= size and block.align <= alignment and (required or end - used <= optional):
+            optional -= 0 if required else end - used
+            used = end
+            placed.add(owner)
+        elif required:
+            return owner, size - used
+    return None
+
+
+def _reserve(loader: Loader, tunables: Mapping[str, str]) -> tuple[int, int]:
+    """The bytes kept for later loads, and how many of them may go to those that could do without."""
+    if "tls-tunables" not in loader.features:
+        return _SURPLUS, _SURPLUS
+    optional = _number(tunables.get("glibc.rtld.optional_static_tls"), _OPTIONAL)
+    namespaces = _number(tunables.get("glibc.rtld.nns"), _NAMESPACES)
+    extra = (namespaces - _NAMESPACES) * _PER_NAMESPACE if 1 <= namespaces <= 16 else 0
+    return _SURPLUS + optional - _OPTIONAL + extra, optional
+
+
+def _requests(batches: Sequence[Batch]) -> Iterator[tuple[Loaded, Segment, bool]]:
+    """The static TLS that a batch asks for, counted for the objects that define the variables."""
+    for batch in batches:
+        for obj in relocation_order(batch):
+            if not obj.elf.tls and "static-tls" not in obj.elf.flags:
+                continue
+            for symbol, required in obj.elf.static_tls_uses:
+                found = look_up(scope_at_load(obj), symbol.name, symbol.version) if symbol else None
+                owner = found[0] if found else obj
+                if owner.elf.tls:
+                    yield owner, owner.elf.tls, required
+
+
+def _start_up_size(blocks: Sequence[Segment], downward: bool) -> int:
+    """`_dl_determine_tlsoffset`, which fills the largest gap that alignment has left."""
+    used = gap_start = gap_end = 0
+    for block in blocks:
+        if (end := _end(gap_start, block, downward)) <= gap_end:
+            gap_start = end
+            continue
+        end = _end(used, block, downward)
+        if end - block.memory_size - used > gap_end - gap_start:
+            gap_start, gap_end = used, end - block.memory_size
+        used = end
+    return used
+
+
+def _end(used: int, block: Segment, downward: bool) -> int:
+    align = max(block.align, 1)
+    if downward:
+        skew = -block.address % align
+        return _round_up(used + block.memory_size - skew, align) + skew
+    return _round_up(used, align) + block.memory_size
+
+
+def _round_up(value: int, align: int) -> int:
+    return -(-value // align) * align
+
+
+def _number(text: str | None, default: int) -> int:
+    try:
+        return int(text or "", 0)
+    except ValueError:
+        return default

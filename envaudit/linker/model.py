@@ -16,9 +16,7 @@ from ..host.root import Root
 from ..scenario import Open, Scenario
 from .binding import GapFinder
 from .cache import Cache, configured_folders, parse_cache
-from .cpu import cpu_for
-from .files import Files
-from .loader import Loader, is_glibc, is_loader, is_musl, read_loader, standard_loaders
+from .loader import Files, Loader, cpu_for, is_glibc, is_loader, is_musl, read_loader, standard_loaders
 from .loading import open_library, start
 from .process import Process
 from .records import Batch, Failure, Loaded, Opened

@@ -11,9 +11,7 @@ from dataclasses import dataclass
 from ..elf import ElfError, ElfFile
 from ..scenario import split_list
 from .cache import Cache, Entry
-from .cpu import Cpu
-from .files import Files
-from .loader import Loader
+from .loader import Cpu, Files, Loader
 from .records import Attempt, Loaded, Place, Result, Search, Source
 
 _TOKEN = re.compile(r"\$(?:(ORIGIN|LIB|PLATFORM)(?!\w)|\{(ORIGIN|LIB|PLATFORM)\})", re.ASCII)

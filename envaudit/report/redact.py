@@ -8,8 +8,8 @@ import pwd
 import re
 from collections.abc import Callable, Iterable, Iterator
 
+from .codec import T, parts, rewritten
 from .records import Host, Report
-from .texts import T, parts, rewritten
 
 HOME = "/home/USER"
 # These identify nobody, and are ordinary words in a report.

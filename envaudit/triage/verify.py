@@ -13,7 +13,7 @@ from ..audit.options import Options
 from ..audit.scanner import Progress, scan
 from ..errors import AuditError
 from ..report.records import Report
-from ..report.records.triage import Suspicion, Triage
+from ..report.records.report import Suspicion, Triage
 from ..report.stamp import new_report
 from .causes import Match
 

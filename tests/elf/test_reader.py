@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from envaudit.elf import ElfFile, VersionNeed
-from envaudit.elf.hashing import hashed
+from envaudit.elf.symbols import hashed
 from tests.support import cc
 from tests.support.elfwriter import MACHINES, Sym, gnu_hash, write_elf
 from tests.support.oracle import assert_agrees_with_pyelftools

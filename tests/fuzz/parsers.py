@@ -6,8 +6,7 @@ import os
 import tempfile
 from pathlib import Path
 
-from envaudit.audit.targets.shell import NotPlainError
-from envaudit.audit.targets.wrapper import follow
+from envaudit.audit.targets.wrapper import NotPlainError, follow
 from envaudit.audit.waivers import parse_waivers
 from envaudit.canary.stack.cfi import row_at
 from envaudit.elf import ElfError, ElfFile

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from envaudit.report.history import host_list
 from envaudit.report.records import NotChecked
+from envaudit.report.sections import host_list
 from tests.support.cli import envaudit, environment, report_json
 from tests.support.tree import write_tree
 

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from envaudit.report.render import FORMATS, Style, render
-from envaudit.report.render.rerun import command_line
+from envaudit.report.render.details import command_line
 from tests.support import cc
 from tests.support.cli import envaudit
 from tests.support.reports import HOSTILE, full_report

@@ -1,7 +1,7 @@
 from dataclasses import replace
 
 from envaudit.report import records as r
-from envaudit.report.records.history import FailedHost, Fleet, HostGroup
+from envaudit.report.records.report import FailedHost, Fleet, HostGroup
 from envaudit.report.redact import redact
 from envaudit.report.render import FORMATS, Style, render
 from tests.support import cc

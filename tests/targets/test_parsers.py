@@ -7,8 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from envaudit.audit.targets.shell import NotPlainError
-from envaudit.audit.targets.wrapper import follow
+from envaudit.audit.targets.wrapper import NotPlainError, follow
 from envaudit.host import process, python
 from envaudit.host.root import Root
 from envaudit.scenario import Environment, Scenario

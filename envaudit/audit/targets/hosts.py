@@ -13,8 +13,7 @@ from ...elf import ElfError, ElfFile
 from ...host import python
 from ...linker import Failure, Linker, opens_of
 from ...scenario import Open, Scenario
-from .shell import NotPlainError
-from .wrapper import follow
+from .wrapper import NotPlainError, follow
 
 # Folders that unrelated software shares. Being near each other in one says nothing.
 _SHARED = re.compile(r"(/usr(/local)?)?(/lib(32|64|exec)?(/\w+-linux-\w+)?|/share|/s?bin)?/?|/opt|/tmp|/home")

@@ -3,19 +3,23 @@
 from __future__ import annotations
 
 import fnmatch
+import functools
 import glob
-from collections.abc import Sequence
-from dataclasses import replace
+import os
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ...data import read_table
+from ...elf import ElfError
 from ...host import python
-from ...linker import Linker
+from ...linker import Failure, Linker
 from ...scenario import Open, Scenario
 from ..target import Target
 from .hosts import Hosts
-from .imports import Importer, importer_for
 from .modules import in_interpreter, is_module
+from .sources import OPENS_LIBRARIES
 
 # Each round loads one more level of dependencies by hand, and real packages need two or three.
 _ROUNDS = 8
@@ -105,3 +109,156 @@ class Loading:
 
     def _find(self, sites: Sequence[str], pattern: str) -> list[str]:
         return [path for site in sites for path in self._linker.root.glob(f"{glob.escape(site)}/{pattern}")]
+
+
+# What the Python code around an extension module loads before it, as far as its text shows.
+
+_IMPORT = re.compile(r"^[ \t]*(?:import|from)[ \t]+([A-Za-z_]\w*)", re.MULTILINE)
+_LIBRARY = re.compile(r"\.so(\.\d+)*$")
+_SOURCE_LIMIT = 1 << 18
+_IMPORT_DEPTH = 3
+_FOLDER_DEPTH = 4
+
+
+@dataclass(frozen=True, slots=True)
+class _Code:
+    """What the Python files directly in one folder do."""
+
+    imports: frozenset[str]
+    opens_libraries: bool
+    opens_globally: bool
+    imports_lazily: bool
+    mentions: frozenset[str]
+    """The words of `__init__.py`, which runs before any module below it, and of the files that it names."""
+
+
+class Importer:
+    """Reads a package's sources only when one of its modules cannot load alone."""
+
+    def __init__(self, linker: Linker, sites: Sequence[str]) -> None:
+        self._linker, self._root, self._sites = linker, linker.root, sites
+        self._code: dict[str, _Code] = {}
+        self._libraries: dict[str, list[str]] = {}
+        # One missing library fails most modules of a package, and they share the answer.
+        self._before = functools.cache(lambda parents: list(self._loaded_before(parents)))
+        self._folder_of = functools.cache(self._find_package)
+
+    def package_of(self, module: str) -> str:
+        """The name of its top-level package. Empty for a module that is in none."""
+        folders = self._parents(module)
+        return os.path.basename(folders[0]) if folders else ""
+
+    def imports_lazily(self, module: str) -> bool:
+        return any(self._read(folder).imports_lazily for folder in self._parents(module))
+
+    def suppliers(self, module: str, failures: Sequence[Failure], start: Scenario) -> list[Open]:
+        """The earlier opens that would mend these failures, where there is code that makes them."""
+        libraries = {failure.name for failure in failures if failure.kind == "missing-library"}
+        symbols = {failure.name for failure in failures if failure.kind == "missing-symbol"}
+        found = []
+        earlier = self._before(tuple(self._parents(module))) if libraries or symbols else ()
+        for path, by_hand, globally in (each for each in earlier if each[0] != module or each[1]):
+            names, exported = (
+                self._brings(path, by_hand, start),
+                self._exported(path, symbols if globally else set()),
+            )
+            if names & libraries or exported:
+                found.append(Open(path, global_scope=globally))
+                libraries, symbols = libraries - names, symbols - exported
+            if not (libraries or symbols):
+                break
+        return found
+
+    def _loaded_before(self, parents: Sequence[str]) -> Iterator[tuple[str, bool, bool]]:
+        """Each file that may be loaded first; whether by ctypes, not by import; and whether globally."""
+        own = [self._read(folder) for folder in self._with_subpackages(parents)]
+        mentioned = {word for code in own for word in code.mentions}
+        for package in self._packages_before(parents):
+            codes = [*own, self._read(package)]
+            opens, globally = any(c.opens_libraries for c in codes), any(c.opens_globally for c in codes)
+            for path in self._files(package):
+                name = os.path.basename(path).partition(".")[0]
+                if not self._exported(path, {f"PyInit_{name}"}):
+                    yield from [(path, True, globally)] if opens else []
+                elif package != parents[0] or name in mentioned:
+                    yield path, False, globally
+
+    def _brings(self, path: str, by_hand: bool, start: Scenario) -> set[str | None]:
+        """The names that are loaded once this file is. If it fails, its own still counts as meant."""
+        if not by_hand and (opened := self._linker.load(start.opening(path)).opened[-1]).object:
+            return {name for obj in opened.group for name in (obj.name, obj.elf.soname)}
+        return {elf.soname} if (elf := self._linker.readable(path)) else set()
+
+    def _exported(self, path: str, symbols: set[str]) -> set[str]:
+        try:
+            return {symbol for symbol in symbols if self._linker.elf(path).defines(symbol)}
+        except ElfError:
+            return set()
+
+    def _packages_before(self, parents: Sequence[str]) -> list[str]:
+        """Its own package, then those that this imports, nearest first."""
+        packages, frontier = list(parents[:1]), self._with_subpackages(parents)
+        for _ in range(_IMPORT_DEPTH):
+            names = sorted({name for folder in frontier for name in self._read(folder).imports})
+            frontier = [folder for folder in map(self._folder_of, names) if folder and folder not in packages]
+            packages += frontier
+        return packages
+
+    def _find_package(self, name: str) -> str | None:
+        return next(filter(self._root.is_dir, (f"{site}/{name}" for site in self._sites)), None)
+
+    def _with_subpackages(self, parents: Sequence[str]) -> list[str]:
+        """Also those that their initialisers name, where larger packages keep the code that loads."""
+        folders = list(parents)
+        for folder in parents:
+            named = self._read(folder).mentions
+            below = (f"{folder}/{name}" for name in sorted(named.intersection(self._root.listdir(folder))))
+            folders += [path for path in below if self._root.is_file(f"{path}/__init__.py")]
+        return list(dict.fromkeys(folders))
+
+    def _parents(self, module: str) -> list[str]:
+        """The folders of the packages that hold it, outermost first."""
+        site = max((site for site in self._sites if module.startswith(f"{site}/")), key=len, default=None)
+        parents, folder = [], os.path.dirname(module)
+        while folder not in (site, "/") and (site or self._root.is_file(f"{folder}/__init__.py")):
+            parents.append(folder)
+            folder = os.path.dirname(folder)
+        return parents[::-1]
+
+    def _read(self, folder: str) -> _Code:
+        if folder not in self._code:
+            names = [name for name in self._root.listdir(folder) if name.endswith(".py")]
+            texts = {name: self._root.read_text(f"{folder}/{name}", _SOURCE_LIMIT) or "" for name in names}
+            self._code[folder] = _Code(
+                imports=frozenset(name for text in texts.values() for name in _IMPORT.findall(text)),
+                opens_libraries=any(map(OPENS_LIBRARIES.search, texts.values())),
+                opens_globally=any("RTLD_GLOBAL" in text for text in texts.values()),
+                imports_lazily=any(
+                    "setdlopenflags" in text and "RTLD_LAZY" in text for text in texts.values()
+                ),
+                mentions=frozenset(re.findall(r"\w+", _with_siblings(texts.get("__init__.py", ""), texts))),
+            )
+        return self._code[folder]
+
+    def _files(self, package: str) -> list[str]:
+        """The shared objects in a package, shallowest first."""
+        if package not in self._libraries:
+            found, level = list[str](), [package]
+            for _ in range(_FOLDER_DEPTH):
+                entries = [(folder, name) for folder in level for name in sorted(self._root.listdir(folder))]
+                found += [f"{folder}/{name}" for folder, name in entries if _LIBRARY.search(name)]
+                level = [f"{folder}/{name}" for folder, name in entries if "." not in name[1:]]
+            self._libraries[package] = found
+        return self._libraries[package]
+
+
+@functools.lru_cache(4)
+def importer_for(linker: Linker, sites: tuple[str, ...]) -> Importer:
+    """Several probes of one scan ask about the same packages."""
+    return Importer(linker, sites)
+
+
+def _with_siblings(initialiser: str, texts: dict[str, str]) -> str:
+    """SWIG packages import each extension module through a Python file of nearly the same name."""
+    words = set(re.findall(r"\w+", initialiser))
+    return "\n".join([initialiser, *(text for name, text in texts.items() if name[:-3] in words)])

@@ -21,8 +21,7 @@ from ..target import Target
 from .files import ELF_MAGIC, ET_CORE, ET_REL, binaries_in, elf_type, installed_folders
 from .modules import in_interpreter, is_module, python_target
 from .running import process_target
-from .shell import NotPlainError
-from .wrapper import find_program, follow, tidy
+from .wrapper import NotPlainError, find_program, follow, tidy
 
 _WRAPPER_DEPTH = 8
 _TOP_FOLDERS = ("/usr", "/bin", "/lib", "/etc", "/opt", "/sys")

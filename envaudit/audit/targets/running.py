@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import os
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from ...elf import ElfFile
+from ...elf import ElfError, ElfFile
 from ...host import process, python
+from ...host.process import MappedFile, RunningProcess
 from ...host.root import Root
-from ...linker import Linker
+from ...linker import Linker, Process
+from ...linker.loader import is_loader
+from ...report.records import Change
 from ...scenario import Environment, Open, Scenario
 from ..target import Target
-from .by_loader import behind_the_loader
 from .modules import in_interpreter
-from .restart import start_as_mapped
 from .wrapper import find_program
 
 
@@ -77,3 +80,121 @@ def _dependencies_first(paths: list[str], libraries: dict[str, ElfFile]) -> list
         ordered += ready
         paths = [path for path in paths if path not in ready]
     return ordered
+
+
+# A program that was started as `ld.so [OPTION]... PROGRAM`. The kernel then takes ld.so for the program.
+
+# The options that take a value (elf/rtld.c).
+_WITH_VALUE = (
+    "--library-path",
+    "--preload",
+    "--inhibit-rpath",
+    "--audit",
+    "--argv0",
+    "--glibc-hwcaps-prepend",
+    "--glibc-hwcaps-mask",
+)
+
+
+def behind_the_loader(linker: Linker, running: RunningProcess) -> RunningProcess:
+    """The process as if its real program had been started, with the loader's options as variables.
+
+    A process under another loader than the one that its program names stays as it is: no scenario says that.
+    """
+    loader = linker.readable(running.executable.path)
+    if loader is None or not is_loader(loader):
+        return running
+    options, arguments = _split(running.arguments[1:])
+    file = _program(linker, running, arguments[0] if arguments else "")
+    elf = linker.readable(file.path) if file else None
+    if not file or not elf or linker.readable(elf.interpreter or "") is not loader:
+        return running
+    env = dict(running.env)
+    if "--library-path" in options:
+        env["LD_LIBRARY_PATH"] = options["--library-path"]
+    if "--preload" in options:
+        env["LD_PRELOAD"] = ":".join(filter(None, (env.get("LD_PRELOAD"), options["--preload"])))
+    libraries = tuple(other for other in running.libraries if other != file)
+    return replace(
+        running, executable=file, libraries=libraries, arguments=arguments or (file.path,), env=env
+    )
+
+
+def _split(words: Sequence[str]) -> tuple[dict[str, str], tuple[str, ...]]:
+    options, at = {}, 0
+    while at < len(words) and words[at].startswith("--"):
+        option, at = words[at], at + 1
+        if option in _WITH_VALUE and at < len(words):
+            options[option], at = words[at], at + 1
+    return options, tuple(words[at:])
+
+
+def _program(linker: Linker, running: RunningProcess, name: str) -> MappedFile | None:
+    """The process may have changed its folder or its arguments since, so a mapped program comes first."""
+    named = MappedFile(linker.root.realpath(os.path.join(running.cwd, name)), "current")
+    mapped = [f for f in running.libraries if (elf := linker.readable(f.path)) and elf.kind == "program"]
+    return named if named in mapped or not mapped else mapped[0]
+
+
+# A start-up that loads what a process has mapped. Its variables and its folder are read as they are now. It
+# may have left the folder to which a path was relative, or have written its title over the variables, so the
+# mapped files outrank a replay.
+
+# Each round puts one more level of dependencies right.
+_ROUNDS = 32
+
+
+def start_as_mapped(linker: Linker, start: Scenario, mapped: Mapping[str, ElfFile]) -> Scenario:
+    """A failure for which no mapped file stands in remains, as in a process that died of it."""
+    for _ in range(_ROUNDS):
+        process = linker.load(start)
+        loaded = {obj.path for obj in process.objects}
+        spare = [elf for path, elf in mapped.items() if path not in loaded]
+        changes = _preloads(process, spare) or _libraries(process, mapped, spare) or _symbols(process, spare)
+        if (changed := start.changed(changes)) == start:
+            break
+        start = changed
+    return start
+
+
+def _preloads(process: Process, spare: list[ElfFile]) -> list[Change]:
+    """Those that the replay does not find, though they are mapped."""
+    entries = process.scenario.env.entries("LD_PRELOAD")
+    found = {f.name: elf.path for f in process.ignored if (elf := _answering(f.name, spare))}
+    if found.keys().isdisjoint(entries):
+        return []
+    return [Change("set-variable", "LD_PRELOAD", ":".join(found.get(entry, entry) for entry in entries))]
+
+
+def _libraries(process: Process, mapped: Mapping[str, ElfFile], spare: list[ElfFile]) -> list[Change]:
+    """For each name that the replay does not find, or finds in a file that is not mapped."""
+    names = [obj.name for obj in process.objects if obj.role == "needed" and obj.path not in mapped]
+    names += [failure.name for failure in process.start_failures if failure.search and not failure.version]
+    root, tried = process.scenario.root, process.scenario.env.entries("LD_LIBRARY_PATH")
+    changes = []
+    for name in dict.fromkeys(names):
+        winner = process.names.get(name)
+        if (winner and winner.path in mapped) or not (elf := _answering(name, spare)):
+            continue
+        folder = os.path.dirname(elf.path)
+        if folder not in tried and root.realpath(f"{folder}/{name}") == elf.path:
+            changes.append(Change("prepend-entry", "LD_LIBRARY_PATH", folder))
+        elif elf.soname == name:
+            # No search comes to it, but it answers to its SONAME once it is loaded.
+            changes.append(Change("prepend-entry", "LD_PRELOAD", elf.path))
+    return changes
+
+
+def _symbols(process: Process, spare: list[ElfFile]) -> list[Change]:
+    """The loader would have stopped at a symbol that only a mapped file has, so that was a preload."""
+    lacking = [f for f in process.start_failures if f.kind == "missing-symbol" and not f.deferred]
+    try:
+        suppliers = [elf for elf in spare if any(elf.defines(f.name, f.version) for f in lacking)]
+    except ElfError:
+        return []
+    return [Change("prepend-entry", "LD_PRELOAD", elf.path) for elf in suppliers[:1]]
+
+
+def _answering(name: str, files: list[ElfFile]) -> ElfFile | None:
+    name = os.path.basename(name)
+    return next((elf for elf in files if name in (elf.soname, os.path.basename(elf.path))), None)

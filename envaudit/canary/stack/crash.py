@@ -10,10 +10,9 @@ from ...report.records import Crash, Frame
 from ..demangle import demangle, without_parameters
 from ..spec import telling_frame
 from ..supervisor.messages import Death, Snapshot
-from .dwarf import UnwindError
+from .cfi import UnwindError
 from .signals import SI_KERNEL, code_name, signal_name
-from .space import AddressSpace, Place
-from .unwind import RawFrame, Stack
+from .unwind import AddressSpace, Place, RawFrame, Stack
 
 
 def crash_of(death: Death, root: Root) -> Crash | None:

@@ -1,18 +1,147 @@
-"""Walking a copy of a thread's stack."""
+"""Walking a copy of a thread's stack, with the registers and the memory map of its process."""
 
 from __future__ import annotations
 
+import bisect
 import contextlib
-from collections.abc import Iterator
+import os
+import re
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
 from typing import NamedTuple
 
-from ...elf import ElfError
+from ...elf import ElfError, ElfFile
+from ...elf.header import PF_X, PT_LOAD
+from ...host.root import Root
 from ..supervisor.messages import Snapshot
 from ..supervisor.system import word
-from .cfi import Row, Rule, row_at
-from .dwarf import MASK, UnwindError, evaluate
-from .machines import BY_REGISTER_SET_SIZE
-from .space import AddressSpace
+from .cfi import MASK, Row, Rule, UnwindError, evaluate, row_at
+
+# What unwinding needs to know of each processor. Registers go by their DWARF numbers.
+
+
+@dataclass(frozen=True, slots=True)
+class Machine:
+    words: Mapping[int, int]
+    """For each register, its place in the kernel's register set."""
+    pc: int
+    sp: int
+    fp: int
+    link: int | None
+    """The register that receives the return address, where a call does not push it."""
+    address_mask: int
+    """Takes the signature off a return address."""
+    saved_sp: int
+    """How far into a signal frame the interrupted stack pointer lies. The program counter follows it."""
+    ends_with_call: Callable[[bytes], bool]
+    """Given the eight bytes before an address."""
+
+
+def _x86_call(code: bytes) -> bool:
+    indirect = (code[-size] == 0xFF and code[1 - size] & 0x38 == 0x10 for size in (2, 3, 4, 6, 7))
+    return code[-5] == 0xE8 or any(indirect)
+
+
+def _arm_call(code: bytes) -> bool:
+    instruction = int.from_bytes(code[-4:], "little")
+    return instruction >> 26 == 0b100101 or instruction & 0xFEFFF000 == 0xD63F0000
+
+
+X86_64 = Machine(
+    words=dict(enumerate((10, 12, 11, 5, 13, 14, 4, 19, 9, 8, 7, 6, 3, 2, 1, 0, 16))),
+    pc=16,
+    sp=7,
+    fp=6,
+    link=None,
+    address_mask=(1 << 64) - 1,
+    saved_sp=160,
+    ends_with_call=_x86_call,
+)
+AARCH64 = Machine(
+    words={number: number for number in range(33)},
+    pc=32,
+    sp=31,
+    fp=29,
+    link=30,
+    address_mask=(1 << 48) - 1,
+    saved_sp=560,
+    ends_with_call=_arm_call,
+)
+BY_REGISTER_SET_SIZE = {216: X86_64, 272: AARCH64}
+
+
+# A process's address space, from the text of /proc/PID/maps.
+
+_LINE = re.compile(rb"^([0-9a-f]+)-([0-9a-f]+) ..(.). ([0-9a-f]+) \S+ \d+ *(.*)$", re.MULTILINE)
+_DELETED = " (deleted)"
+# The largest page size in use. A mapping starts up to one page before its segment.
+_PAGE = 64 << 10
+
+
+class Region(NamedTuple):
+    start: int
+    end: int
+    executable: bool
+    offset: int
+    path: str | None
+    deleted: bool
+
+
+class Place(NamedTuple):
+    """Where an address of code lies."""
+
+    path: str | None
+    elf: ElfFile | None
+    address: int
+    """As the file numbers it."""
+
+
+class AddressSpace:
+    def __init__(self, maps: bytes, root: Root) -> None:
+        self.root = root
+        self._regions = sorted((_region(*fields) for fields in _LINE.findall(maps)), key=lambda r: r.start)
+        self._files: dict[str, ElfFile | None] = {}
+
+    @property
+    def code_files(self) -> list[str]:
+        """The programs and libraries, in about the order of loading, since mappings grow downwards."""
+        regions = reversed(self._regions)
+        return list(dict.fromkeys(r.path for r in regions if r.executable and r.path and not r.deleted))
+
+    def place(self, address: int) -> Place | None:
+        """The mapped file that holds this address, or None if no code is mapped there."""
+        index = bisect.bisect_right(self._regions, address, key=lambda region: region.start) - 1
+        if index < 0 or address >= (region := self._regions[index]).end or not region.executable:
+            return None
+        if not region.path:
+            return Place(None, None, address)
+        offset = address - region.start + region.offset
+        # A file that was replaced since is not the one that ran.
+        elf = None if region.deleted else self._elf(region.path)
+        for segment in elf.header.segments if elf else ():
+            inside = segment.offset - _PAGE < offset < segment.offset + segment.file_size
+            if segment.type == PT_LOAD and segment.flags & PF_X and inside:
+                return Place(region.path, elf, offset - segment.offset + segment.address)
+        return Place(region.path, None, offset)
+
+    def _elf(self, path: str) -> ElfFile | None:
+        if path not in self._files:
+            try:
+                self._files[path] = ElfFile(path, self.root.host_path(path))
+            except (ElfError, OSError):
+                self._files[path] = None
+        return self._files[path]
+
+
+def _region(start: bytes, end: bytes, execute: bytes, offset: bytes, name: bytes) -> Region:
+    text = os.fsdecode(name).replace("\\012", "\n")
+    path = text.removesuffix(_DELETED) if text.startswith("/") else None
+    return Region(
+        int(start, 16), int(end, 16), execute == b"x", int(offset, 16), path, text.endswith(_DELETED)
+    )
+
+
+# The walk.
 
 MOST_FRAMES = 64
 _MOST_SCANS = 8

@@ -21,8 +21,8 @@ from ...audit.scanner import open_audit, scan
 from ...audit.waivers import read_waivers, waive
 from ...errors import AuditError
 from ...host.state import make_folder
-from ...report.history import package_change
 from ...report.records import Report, Scope
+from ...report.sections import package_change
 from ...report.status import obstacles
 from ...report.words import listed
 from ..compare import compare

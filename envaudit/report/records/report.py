@@ -1,4 +1,4 @@
-"""The report as a whole."""
+"""The report as a whole, with the parts that each command adds to it."""
 
 from __future__ import annotations
 
@@ -6,12 +6,212 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-from .command import CommandRun
-from .finding import Finding
+from .experiment import Crash
+from .finding import Culprit, Finding, Package
 from .fix import Fix
-from .history import Comparison, Fleet
-from .inventory import Item, Table
-from .triage import Triage
+
+# What a scan saw, apart from faults: the parts of the stack, and tables of results.
+
+
+@dataclass(frozen=True, slots=True)
+class Item:
+    """One part of the stack. Its probe, kind, name and target identify it from one scan to the next."""
+
+    probe: str
+    kind: Literal["library", "driver", "device", "canary"]
+    name: str
+    """A SONAME, a vendor, a kernel module, a device or a canary's label."""
+    target: str | None = None
+    path: str | None = None
+    """The real path of the copy that wins."""
+    version: str | None = None
+    build_id: str | None = None
+    package: Package | None = None
+    state: str = ""
+    """A canary's outcome, or a few words such as "no device"."""
+    losers: tuple[str, ...] = ()
+    """The other copies, which are installed but not loaded."""
+    undefined: tuple[str, ...] = ()
+    """Symbols that nothing it loads defines, which its host program may supply. Its name is then its path."""
+
+
+@dataclass(frozen=True, slots=True)
+class Cell:
+    text: str
+    mark: Literal["good", "bad", "none"] = "none"
+    code: bool = False
+    """It is there to be copied, and so is never wrapped."""
+
+
+@dataclass(frozen=True, slots=True)
+class Table:
+    """Results that read best as a grid, such as the coexistence matrix. Every format can draw one."""
+
+    id: str
+    title: str
+    columns: tuple[str, ...]
+    rows: tuple[tuple[Cell, ...], ...]
+    note: str = ""
+
+
+# What `envaudit run` saw of the user's own command.
+
+
+@dataclass(frozen=True, slots=True)
+class Setting:
+    """One part of the environment that a rerun can do without."""
+
+    kind: Literal["variable", "entry", "manifest"]
+    subject: str
+    """The variable, or the manifest's path."""
+    value: str = ""
+    """The variable's value, or the entry of a list. Empty for a variable that reports do not record."""
+
+
+@dataclass(frozen=True, slots=True)
+class Bisection:
+    result: Literal["found", "not-environment", "unsettled"]
+    summary: str
+    causes: tuple[Setting, ...] = ()
+    """It fails with these, and not once any one of them is taken away."""
+    candidates: int = 0
+    runs: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class CommandRun:
+    argv: tuple[str, ...]
+    status: int
+    """As a shell gives it: 128+n for a signal."""
+    summary: str
+    """How it ended, in words that follow "The command"."""
+    program: str | None = None
+    """The program that failed, which may be a child of the command."""
+    crash: Crash | None = None
+    meaning: str = ""
+    """What the fault is, in words, such as the kind of floating-point exception."""
+    loader_error: str = ""
+    libraries: tuple[Culprit, ...] = ()
+    """What the failed program had loaded when it ended."""
+    conclusion: str = ""
+    explained_by: tuple[str, ...] = ()
+    """The keys of the findings that explain the failure."""
+    bisection: Bisection | None = None
+
+
+# What `envaudit triage` made of a log.
+
+
+@dataclass(frozen=True, slots=True)
+class Suspicion:
+    key: str
+    """Of its finding."""
+    match: Literal["specific", "general", "hint"]
+    """How closely the lines that matched point to this cause."""
+    scan: str
+    """The command that settles it."""
+    verified: Literal["not-run", "faults", "no-fault", "not-checked"] = "not-run"
+    """What that scan gave on this machine, under `--verify`."""
+    faults: tuple[str, ...] = ()
+    """The keys of the faults that it found."""
+
+
+@dataclass(frozen=True, slots=True)
+class Triage:
+    log: str
+    suspicions: tuple[Suspicion, ...] = ()
+    """The likeliest first. Empty for no known cause."""
+
+
+# What `envaudit diff` and `envaudit report` make of several reports.
+
+DifferenceKind = Literal[
+    "winner", "version", "state", "vanished", "appeared", "variable", "system", "finding"
+]
+
+
+@dataclass(frozen=True, slots=True)
+class PackageChange:
+    name: str
+    manager: str
+    old: str | None = None
+    """None for a package that was installed."""
+    new: str | None = None
+    """None for one that was removed."""
+
+
+@dataclass(frozen=True, slots=True)
+class Transaction:
+    tool: str
+    """dnf, dnf5, apt or pacman."""
+    id: str
+    """dnf's number. apt and pacman have none, so theirs is the time as their logs write it."""
+    started: str
+    """ISO 8601, in UTC."""
+    command: str = ""
+    packages: tuple[PackageChange, ...] = ()
+    undo: str = ""
+    """The shell command that takes it back."""
+
+
+@dataclass(frozen=True, slots=True)
+class Difference:
+    kind: DifferenceKind
+    subject: str
+    """A finding's key, a variable, or the name of an item of the inventory."""
+    old: str | None = None
+    """None where it was absent."""
+    new: str | None = None
+    target: str | None = None
+    packages: tuple[PackageChange, ...] = ()
+    """The changes behind it."""
+    transactions: tuple[str, ...] = ()
+    """Their ids."""
+
+
+@dataclass(frozen=True, slots=True)
+class Comparison:
+    """The report's own findings are the new ones."""
+
+    since: str
+    """When the old report was made."""
+    resolved: tuple[Finding, ...] = ()
+    persisting: tuple[Finding, ...] = ()
+    only_old: tuple[Finding, ...] = ()
+    """The new scan did not check for these, so they are not called resolved."""
+    only_new: tuple[Finding, ...] = ()
+    """The old scan did not check for these, so they are not called new."""
+    differences: tuple[Difference, ...] = ()
+    transactions: tuple[Transaction, ...] = ()
+    """All between the two reports, the oldest first."""
+
+
+@dataclass(frozen=True, slots=True)
+class HostGroup:
+    hosts: tuple[str, ...]
+    findings: tuple[str, ...] = ()
+    """Their keys."""
+    summary: str = ""
+    differences: tuple[Difference, ...] = ()
+    """From the largest group, which is their `old`."""
+
+
+@dataclass(frozen=True, slots=True)
+class FailedHost:
+    host: str
+    """The name of its file, without the suffix."""
+    file: str
+    reason: str
+
+
+@dataclass(frozen=True, slots=True)
+class Fleet:
+    groups: tuple[HostGroup, ...] = ()
+    """The largest first."""
+    failed: tuple[FailedHost, ...] = ()
+
+
+# What every report holds.
 
 SCHEMA_VERSION = 1
 GapKind = Literal["blocked", "partial", "no-hardware", "excluded"]

@@ -12,7 +12,7 @@ from ..sections import closing_tables, opening_tables
 from ..status import summary
 from ..words import printable
 from . import Style, details
-from .rerun import command_line
+from .details import command_line
 
 # Without --verbose: the findings in full, the entries of a list, and the rows of a table.
 _FINDINGS, _FEW, _ROWS = 8, 6, 20

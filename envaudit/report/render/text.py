@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import io
 from collections.abc import Mapping, Sequence
 
 from rich.cells import cell_len
+from rich.console import Console
+from rich.text import Text
 
 from .. import phrases
 from ..records import Experiment, Finding, Remedy, Report, Table
@@ -13,7 +16,6 @@ from ..status import is_clean, obstacles, summary
 from ..words import counted, printable
 from . import Style
 from .details import explanation
-from .terminal import Page, Span
 
 _MARKS = {"error": ("✗", "bold red"), "warning": ("!", "bold yellow"), "info": ("i", "cyan")}
 _RESULT_STYLES = {"✓": "green", "✗": "red", "–": "dim"}
@@ -151,3 +153,48 @@ def _groups(page: Page, title: str, groups: Mapping[str, Sequence[str]], verbose
     for probe, lines in groups.items():
         for number, line in enumerate(_few(lines, verbose)):
             page.line(line, lead=((f"  {probe if number == 0 else '':<8} ", "cyan"),))
+
+
+# Lines of styled text for a terminal or a pipe. All text passes through `printable` here.
+
+Span = str | tuple[str, str]
+"""Text, or text and its Rich style. Never markup."""
+_NARROWEST = 30
+
+
+class Page:
+    def __init__(self, style: Style) -> None:
+        self._width = style.width
+        self._buffer = io.StringIO()
+        self._console = Console(
+            file=self._buffer,
+            force_terminal=style.colour,
+            color_system="standard" if style.colour else None,
+            no_color=not style.colour,
+            soft_wrap=True,
+        )
+        self._after_gap = True
+
+    def line(self, *body: Span, lead: tuple[Span, ...] = (), wrap: bool = True) -> None:
+        """Write a line. When it wraps, the body stays clear of the lead."""
+        head, text = _text(lead), _text(body)
+        room = max(self._width - head.cell_len, _NARROWEST) if self._width and wrap else None
+        for part in text.wrap(self._console, room) if room else [text]:
+            whole = head + part
+            whole.rstrip()
+            self._console.print(whole)
+            head = Text(" " * head.cell_len)
+        self._after_gap = False
+
+    def gap(self) -> None:
+        if not self._after_gap:
+            self._console.print()
+        self._after_gap = True
+
+    def text(self) -> str:
+        return self._buffer.getvalue()
+
+
+def _text(spans: tuple[Span, ...]) -> Text:
+    pairs = [(span, "") if isinstance(span, str) else span for span in spans]
+    return Text.assemble(*((printable(text), style) for text, style in pairs))

@@ -10,7 +10,7 @@ from ..records import Package
 from ..why import Answer, Lookup, Visit
 from ..words import counted, listed
 from . import Style
-from .terminal import Page, Span
+from .text import Page, Span
 
 _MARKS = {"found": ("✓", "bold green"), "absent": ("·", "dim"), "same": ("·", "dim")}
 _LOST = ("✗", "yellow")
