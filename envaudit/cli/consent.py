@@ -12,7 +12,7 @@ from .output import Output, complain, is_terminal
 from .progress import progress
 
 if TYPE_CHECKING:
-    from ..remedy.fixing import Talk
+    from ..remedy.fixing import Dialogue
     from ..report.records import Report
 
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")]
@@ -23,8 +23,8 @@ def require_someone_to_ask(yes: bool) -> None:
         raise AuditError("nothing was changed: there is no terminal to ask on; give --yes to go ahead")
 
 
-def talk(output: Output, yes: bool) -> Talk:
-    from ..remedy.fixing import Talk
+def dialogue(output: Output, yes: bool) -> Dialogue:
+    from ..remedy.fixing import Dialogue
 
     def agree(report: Report, question: str) -> bool:
         if output.destination:
@@ -38,4 +38,4 @@ def talk(output: Output, yes: bool) -> Talk:
         print(f"\n{question} [y/N] ", end="", file=sys.stderr, flush=True)
         return sys.stdin.buffer.readline().strip().lower() in (b"y", b"yes")
 
-    return Talk(complain, agree, progress, output.waived)
+    return Dialogue(complain, agree, progress, output.waived)

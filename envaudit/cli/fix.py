@@ -9,7 +9,7 @@ import typer
 
 from ..errors import AuditError
 from .common import Reporting, ScanOptions, Targets
-from .consent import Yes, require_someone_to_ask, talk
+from .consent import Yes, dialogue, require_someone_to_ask
 from .scan import Save, deliver_saved
 
 
@@ -44,13 +44,13 @@ def command(
 ) -> None:
     """Show tested remedies as exact changes; with --apply, make them."""
     from ..remedy import fixing
-    from ..remedy.plan import Wishes
+    from ..remedy.plan import Selection
 
     if len(remedies or ()) > len(findings or ()):
         raise AuditError("each --remedy needs a --finding; `envaudit fix` lists both")
     if apply:
         require_someone_to_ask(yes)
-    wishes = Wishes(tuple(findings or ()), tuple(remedies or ()), via.value if via else None)
+    selection = Selection(tuple(findings or ()), tuple(remedies or ()), via.value if via else None)
     act = fixing.apply if apply else fixing.plan_only
-    report = act(replace(options, targets=tuple(targets or ())), wishes, os.environ, talk(output, yes))
+    report = act(replace(options, targets=tuple(targets or ())), selection, os.environ, dialogue(output, yes))
     deliver_saved(output, report, replace(report, command="scan", fix=None) if save else None)

@@ -28,7 +28,7 @@ def command(
     """Find conflicts, prove them in child processes, and test fixes."""
     from ..audit.scanner import scan
     from ..canary.reproducer import prepare_folder, write_reproducers
-    from ..remedy.reminders import reminders
+    from ..remedy.journal import reminders
 
     folder = None if reproducer is None else prepare_folder(reproducer)
     with progress() as on_start:

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from .common import Reporting
-from .consent import Yes, require_someone_to_ask, talk
+from .consent import Yes, dialogue, require_someone_to_ask
 
 
 def command(
@@ -20,4 +20,4 @@ def command(
     from ..remedy.fixing import undo
 
     require_someone_to_ask(yes)
-    output.deliver(undo(os.environ, talk(output, yes), keep_edited=keep_edited))
+    output.deliver(undo(os.environ, dialogue(output, yes), keep_edited=keep_edited))

@@ -24,7 +24,7 @@ from .plan import Plan
 def check(
     audit: Audit, before: Report, plan: Plan, waived: Callable[[Report], Report], progress: Progress | None
 ) -> tuple[Report, list[str]]:
-    """Scan again from nothing, each target as its scripts start it. Gives the report and what is wrong."""
+    """Scan again, each target as the plan's scripts start it. Gives the report and what is wrong."""
     root = root_for(audit.options)
     started = {target: _variables(audit, plan, target) for target in audit.targets}
     targets = _targets(audit, root, started)

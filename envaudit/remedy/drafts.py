@@ -13,6 +13,7 @@ from .steps import Step, fingerprint
 
 
 def writing(path: str, content: str, mode: int = 0o644) -> list[Step]:
+    """The steps that give a file this text, with any folders that it lacks. None if it has the text."""
     if not (before := fingerprint(path)):
         return [*_folders_for(path), Step("create", path, content=content, mode=mode)]
     step = Step("replace", path, free_name(path, "before-envaudit"), before, content, mode)
@@ -20,23 +21,31 @@ def writing(path: str, content: str, mode: int = 0o644) -> list[Step]:
 
 
 def linking(path: str, target: str) -> list[Step]:
+    """The steps that make a symbolic link. None if the name is taken."""
     return [] if os.path.lexists(path) else [*_folders_for(path), Step("link", path, content=target)]
+
+
+def numbered(path: str) -> Iterator[str]:
+    """`path`, `path-2`, `path-3` and so on."""
+    yield path
+    yield from (f"{path}-{number}" for number in itertools.count(2))
 
 
 def free_name(path: str, ending: str) -> str:
     """An unused name in the same folder. No loader or shell reads a file with such an ending."""
-    paths = (f"{path}.{ending}{f'-{number}' * (number > 1)}" for number in itertools.count(1))
+    paths = numbered(f"{path}.{ending}")
     return os.path.basename(next(itertools.filterfalse(os.path.lexists, paths)))
 
 
 def shown(steps: Iterable[Step], *, with_lines: bool = True) -> tuple[FileChange, ...]:
-    """The lines can be worked out only before the steps are made."""
+    """The steps as records for a report. Ask for their lines only before the steps are made."""
     return tuple(
         FileChange(s.action, s.path, s.aside_path, tuple(_lines(s) if with_lines else ())) for s in steps
     )
 
 
 def _lines(step: Step) -> Iterator[str]:
+    """The lines that the step would add and remove, or its link's target."""
     if step.action == "link":
         yield f"-> {step.content}"
     elif step.action in ("create", "replace"):

@@ -16,9 +16,8 @@ from ..report.records.fix import Fix
 from ..report.stamp import new_report
 from . import drafts
 from .checking import check
-from .journal import Entry, Journal
-from .plan import Plan, Wishes, make_plan
-from .reminders import reminders
+from .journal import Entry, Journal, reminders
+from .plan import Plan, Selection, make_plan
 
 _WAITING = "waiting for another `fix` or `undo` to end"
 _SCRIPTS = (".sh", ".fish", ".csh")
@@ -26,7 +25,7 @@ _NEW_SHELL = "a shell that has read the fix's script still has its variables; op
 
 
 @dataclass(frozen=True)
-class Talk:
+class Dialogue:
     """How the user is kept informed, and asked."""
 
     say: Callable[[str], None]
@@ -36,33 +35,36 @@ class Talk:
     waived: Callable[[Report], Report]
 
 
-def plan_only(options: Options, wishes: Wishes, env: Mapping[str, str], talk: Talk) -> Report:
-    with _planned(options, wishes, env, talk) as (_, report, _):
+def plan_only(options: Options, selection: Selection, env: Mapping[str, str], dialogue: Dialogue) -> Report:
+    """Scan, and give the report with the plan in its `fix`. Changes nothing."""
+    with _planned(options, selection, env, dialogue) as (_, report, _):
         return report
 
 
-def apply(options: Options, wishes: Wishes, env: Mapping[str, str], talk: Talk) -> Report:
-    """The report describes the machine as it is left."""
+def apply(options: Options, selection: Selection, env: Mapping[str, str], dialogue: Dialogue) -> Report:
+    """Plan, ask, change and check. The report describes the machine as it is left."""
     _refuse_what_cannot_be_checked(options)
     journal = Journal(env)
-    with journal.locked(lambda: talk.say(_WAITING)):
+    with journal.locked(lambda: dialogue.say(_WAITING)):
         if left := journal.interrupted():
-            if not talk.agree(_to_undo(left), "A fix was interrupted. Take it back first?"):
+            if not dialogue.agree(_to_undo(left), "A fix was interrupted. Take it back first?"):
                 raise AuditError("nothing was changed: `envaudit undo` has to take the interrupted fix back")
             journal.take_back(left)
-            talk.say("took back a fix that was interrupted")
-        with _planned(options, wishes, env, talk) as (audit, before, plan):
-            if not plan.routes or (plan.steps and not talk.agree(before, "Make these changes?")):
+            dialogue.say("took back a fix that was interrupted")
+        with _planned(options, selection, env, dialogue) as (audit, before, plan):
+            if not plan.routes or (plan.steps and not dialogue.agree(before, "Make these changes?")):
                 return before
-            return _carry_out(journal, audit, before, plan, talk)
+            return _carry_out(journal, audit, before, plan, dialogue)
 
 
-def undo(env: Mapping[str, str], talk: Talk, *, keep_edited: bool) -> Report:
+def undo(env: Mapping[str, str], dialogue: Dialogue, *, keep_edited: bool) -> Report:
+    """Ask, and take the last fix back. `keep_edited` leaves the files that were edited since."""
     journal = Journal(env)
-    with journal.locked(lambda: talk.say(_WAITING)) if journal.folder.is_dir() else contextlib.nullcontext():
+    lock = journal.locked(lambda: dialogue.say(_WAITING))
+    with lock if journal.folder.is_dir() else contextlib.nullcontext():
         if (entry := journal.last()) is None:
             return replace(new_report("undo"), fix=Fix("nothing"))
-        if not talk.agree(report := _to_undo(entry), "Take these changes back?"):
+        if not dialogue.agree(report := _to_undo(entry), "Take these changes back?"):
             return report
         left = journal.take_back(entry, keep_edited=keep_edited)
     scripted = any(step.path.endswith(_SCRIPTS) for step in entry.record.steps)
@@ -75,27 +77,28 @@ def undo(env: Mapping[str, str], talk: Talk, *, keep_edited: bool) -> Report:
 
 @contextlib.contextmanager
 def _planned(
-    options: Options, wishes: Wishes, env: Mapping[str, str], talk: Talk
+    options: Options, selection: Selection, env: Mapping[str, str], dialogue: Dialogue
 ) -> Iterator[tuple[Audit, Report, Plan]]:
     started = time.monotonic()
     with contextlib.ExitStack() as stack:
-        with talk.progress() as progress:
+        with dialogue.progress() as progress:
             audit = stack.enter_context(open_audit(options, env=env, progress=progress))
-            report = talk.waived(examine(audit))
-            plan = make_plan(audit, report, wishes)
+            report = dialogue.waived(examine(audit))
+            plan = make_plan(audit, report, selection)
         notes = (*report.notes, *(reminders(env) if audit.root.live else ()))
         seconds = round(time.monotonic() - started, 3)
         yield audit, replace(report, command="fix", fix=plan.shown, notes=notes, seconds=seconds), plan
 
 
-def _carry_out(journal: Journal, audit: Audit, before: Report, plan: Plan, talk: Talk) -> Report:
+def _carry_out(journal: Journal, audit: Audit, before: Report, plan: Plan, dialogue: Dialogue) -> Report:
+    """Make the plan's steps through the journal, and keep them only if the check passes."""
     keys = [route.finding.key for route in plan.routes]
     started = time.monotonic()
     try:
         # With no steps, the scripts of an earlier fix hold all that is needed.
         entry = journal.begin(before.created, keys, plan.steps) if plan.steps else None
-        with talk.progress() as progress:
-            after, problems = check(audit, before, plan, talk.waived, progress)
+        with dialogue.progress() as progress:
+            after, problems = check(audit, before, plan, dialogue.waived, progress)
         if entry and not problems:
             journal.commit(entry)
     finally:

@@ -27,6 +27,7 @@ class PlantedLinkError(OSError):
 
 @contextlib.contextmanager
 def open_folder(path: str) -> Iterator[int]:
+    """A descriptor of the folder. For root, raises `PlantedLinkError` at another user's link."""
     descriptor = _open(path, os.O_DIRECTORY)
     try:
         yield descriptor

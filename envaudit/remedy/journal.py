@@ -47,6 +47,8 @@ class Entry:
 
 
 class Journal:
+    """The fixes of this user on this host. Change it only inside `locked`."""
+
     def __init__(self, env: Mapping[str, str]) -> None:
         self.folder = state_folder(env) / "journal"
 
@@ -99,6 +101,7 @@ class Journal:
         return entry
 
     def commit(self, entry: Entry) -> None:
+        """Mark a fix as checked, so that it stays."""
         self._mark(entry, pending=False)
 
     def take_back(self, entry: Entry, *, keep_edited: bool = False) -> list[str]:
@@ -156,8 +159,33 @@ class Journal:
         _check_trust(self.folder)
 
 
+def reminders(env: Mapping[str, str]) -> list[str]:
+    """Notes for a report on earlier fixes: one was interrupted, or an update has undone one."""
+    try:
+        return list(_reminders(Journal(env).entries()))
+    except (AuditError, OSError) as error:
+        return [f"earlier fixes were not checked: {error}"]
+
+
+def _reminders(entries: list[Entry]) -> Iterator[str]:
+    if any(entry.pending for entry in entries):
+        yield "a fix is under way or was interrupted; `envaudit undo` takes it back"
+    latest = {
+        s.path: (s, entry.record.created)
+        for entry in entries
+        if not entry.pending
+        for s in entry.record.steps
+    }
+    for path, (step, created) in latest.items():
+        now, day = steps.fingerprint(path), created.partition("T")[0]
+        if step.action == "move" and now:
+            yield f"{path} is back, as after a package update, though `envaudit fix` disabled it on {day}"
+        elif step.action == "replace" and now == step.before:
+            yield f"{path} is again as it was before `envaudit fix` changed it on {day}"
+
+
 def _check_trust(path: Path) -> None:
-    """Whoever can write the journal decides which files an undo deletes."""
+    """Refuse, as root, a path that another user can write, who would decide what an undo deletes."""
     if is_real_root() and not only_root_controls(str(path)):
         raise AuditError(
             f"root uses no journal in {path}, since another user can write it; unset XDG_STATE_HOME"

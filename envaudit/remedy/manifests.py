@@ -19,6 +19,7 @@ from .steps import Step, fingerprint
 
 
 def in_place(audit: Audit, change: Change) -> list[Step]:
+    """The steps that disable or rewrite a manifest where it lies."""
     root, subject = audit.root, change.subject
     # In another root, a link in a folder's name must not lead out of the tree.
     folder = os.path.dirname(subject) if root.live else root.host_path(os.path.dirname(subject))
@@ -34,11 +35,12 @@ def in_place(audit: Audit, change: Change) -> list[Step]:
 
 
 def is_allowed(audit: Audit, steps: Sequence[Step]) -> bool:
+    """Whether this user may make all these steps."""
     return all(may_change(diversions.database(audit.root) if s.action == "divert" else s.path) for s in steps)
 
 
 def root_command(steps: Sequence[Step]) -> str:
-    """The same steps, for a user who may not make them."""
+    """A shell command that makes the steps through sudo."""
     commands = []
     for step in steps:
         path, aside = shell_word(step.path), shell_word(step.aside_path)
@@ -55,7 +57,7 @@ def root_command(steps: Sequence[Step]) -> str:
 
 
 def folder_behind(finding: Finding, remedy: Remedy, change: Change) -> Folder | None:
-    """The vendors with which a change was tried. Their variable can lead a program to a copy of them."""
+    """The private vendor folder in which a manifest's change was tried. None if there was none."""
     tried = [folder for e in remedy.experiments if e.recipe for folder in e.recipe.folders]
     failed = [folder for e in finding.experiments if e.recipe for folder in e.recipe.folders]
     variables = {
@@ -69,7 +71,7 @@ def folder_behind(finding: Finding, remedy: Remedy, change: Change) -> Folder | 
 
 
 def overrides(audit: Audit, remedy: Remedy) -> tuple[Change, ...]:
-    """Unsetting what would outrank a private folder, as its trial did. Layers stay as they are."""
+    """The changes that unset the variables which would outrank a private folder. Layers are kept."""
     recipes = [e.recipe for e in remedy.experiments if e.recipe and e.recipe.folders]
     names = (name for name in relevant(audit.env) if any(name not in recipe.variables for recipe in recipes))
     return tuple(Change("unset-variable", name) for name in names if "LAYER" not in name)
@@ -78,7 +80,7 @@ def overrides(audit: Audit, remedy: Remedy) -> tuple[Change, ...]:
 def private(
     audit: Audit, folders: Sequence[Folder], changes: Sequence[Change]
 ) -> Iterator[tuple[Change, list[Step]]]:
-    """For each loader, the variable that names a private folder after all the changes, and how to make it."""
+    """For each loader, the variable for a private folder with the changes, and the steps to make it."""
     for variable in dict.fromkeys(folder.variable for folder in folders):
         alike = [folder for folder in folders if folder.variable == variable]
         files = {file.source or file.name: file for folder in alike for file in folder.files}

@@ -16,6 +16,7 @@ _OF_SETTINGS = (".bad-setting", ".cache-unusable")
 
 
 def manual_steps(audit: Audit, finding: Finding, asked: int | None) -> Iterator[ManualStep]:
+    """The finding's manual steps: updates, and those of each remedy or of the one numbered `asked`."""
     prefix = next(filter(None, (prefix_of(audit, finding, t) for t in affected(audit, finding))), None)
     manager = packages.Managers(audit, finding, prefix)
     if not any(change.kind == "update-package" for remedy in finding.remedies for change in remedy.changes):
@@ -31,7 +32,7 @@ def manual_steps(audit: Audit, finding: Finding, asked: int | None) -> Iterator[
 
 
 def _updates(finding: Finding, managers: packages.Managers) -> Iterator[ManualStep]:
-    """Before a workaround for a fault between packaged libraries, which their next release may not have."""
+    """An update of the culprits' packages, for a fault that otherwise has only a workaround."""
     changes = [change for remedy in finding.remedies for change in remedy.changes]
     if not any(change.kind in ("set-variable", "prepend-entry", "disable-manifest") for change in changes):
         return
@@ -49,6 +50,7 @@ def _updates(finding: Finding, managers: packages.Managers) -> Iterator[ManualSt
 def _for_change(
     audit: Audit, finding: Finding, number: int, remedy: Remedy, change: Change, managers: packages.Managers
 ) -> Iterator[ManualStep]:
+    """The commands that make one change by hand, where envaudit cannot or may not."""
     action, _, what = change.kind.partition("-")
     if what == "package":
         command = managers.command(action, change.value, [change.subject])

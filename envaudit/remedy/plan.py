@@ -25,7 +25,7 @@ from .steps import Step
 
 
 @dataclass(frozen=True)
-class Wishes:
+class Selection:
     """What the user asked for. With no key, every fault gets its default remedy."""
 
     keys: tuple[str, ...] = ()
@@ -44,15 +44,15 @@ class Plan:
     shown: Fix
 
 
-def make_plan(audit: Audit, report: Report, wishes: Wishes) -> Plan:
+def make_plan(audit: Audit, report: Report, selection: Selection) -> Plan:
     """Works out the changes for the report's faults, or for the findings that were named. Changes nothing."""
-    findings = [_named(report, key) for key in wishes.keys] or [f for f in report.findings if f.is_fault]
-    asked = {finding.key: number for finding, number in zip(findings, wishes.numbers, strict=False)}
+    findings = [_named(report, key) for key in selection.keys] or [f for f in report.findings if f.is_fault]
+    asked = {finding.key: number for finding, number in zip(findings, selection.numbers, strict=False)}
     for finding in findings:
         if asked.get(finding.key, 0) > len(finding.remedies):
             raise AuditError(f"{finding.key} has {counted(len(finding.remedies), 'remedy', 'remedies')}")
     try:
-        offered = {finding.key: list(routes(audit, finding, wishes.via)) for finding in findings}
+        offered = {finding.key: list(routes(audit, finding, selection.via)) for finding in findings}
         chosen = choose(audit, offered, asked)
         steps, blocks = _steps(audit, chosen)
         manual = [s for f in findings for s in manual_steps(audit, f, asked.get(f.key))]

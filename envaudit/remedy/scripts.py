@@ -5,7 +5,6 @@ A later fix adds its block to the same script, so `undo` takes them out one at a
 
 from __future__ import annotations
 
-import itertools
 import os
 import re
 from collections.abc import Iterator, Mapping
@@ -16,7 +15,7 @@ from ..audit.target import Target
 from ..host.state import state_folder
 from ..report.records.fix import Via
 from ..report.words import shell_word
-from .drafts import writing
+from .drafts import numbered, writing
 from .folders import may_change, read_text
 from .shell import Block
 from .steps import Step
@@ -28,6 +27,8 @@ _CONDA_NAME = "zz-envaudit"
 
 @dataclass(frozen=True)
 class Script:
+    """An activation script, a launcher or the environment file."""
+
     via: Via
     subject: str = ""
     """The prefix of an activation script, or the program of a launcher."""
@@ -41,12 +42,14 @@ class Script:
         return self.via == "environment" or f"{target.name}/".startswith(f"{self.subject}/")
 
     def is_possible(self, env: Mapping[str, str]) -> bool:
+        """Whether this user may write all its files."""
         try:
             return all(may_change(path) for path, _ in self._texts(Block("", ()), env))
         except OSError:
             return False
 
     def steps(self, block: Block, env: Mapping[str, str]) -> list[Step]:
+        """The steps that add the block to its files. None if they have it."""
         mode = 0o755 if self.via == "launcher" else 0o644
         texts = (
             (path, text)
@@ -56,6 +59,7 @@ class Script:
         return [step for path, text in texts for step in writing(path, text, mode)]
 
     def use(self, env: Mapping[str, str]) -> str:
+        """The command that brings it into effect."""
         ending = _endings(env)[-1]
         source = "source" if ending == ".fish" else "."
         if self.via == "launcher":
@@ -107,9 +111,8 @@ class Script:
         return f'exec {quote(self.subject)} "$@"\n'
 
     def _launcher(self, env: Mapping[str, str]) -> str:
-        """Named as the program is, so that its folder can go first on the PATH."""
-        first = state_folder(env) / "bin" / os.path.basename(self.subject)
-        paths = (f"{first}{f'-{number}' * (number > 1)}" for number in itertools.count(1))
+        """The launcher's path. It has the program's name, so that its folder can go on the PATH."""
+        paths = numbered(str(state_folder(env) / "bin" / os.path.basename(self.subject)))
         return next(
             p for p in paths if not os.path.lexists(p) or (read_text(p) or "").endswith(self._last_line)
         )

@@ -44,7 +44,7 @@ class Block:
 
     @property
     def mark(self) -> str:
-        """Tells whether a script has this block already."""
+        """A digest of the code, by which a script that has this block already is recognised."""
         return hashlib.sha256(os.fsencode(self.code)).hexdigest()[:8]
 
     def saving(self) -> Block:
@@ -53,6 +53,7 @@ class Block:
         return Block("".join(saves) + self.code, self._all_names())
 
     def restoring(self) -> Block:
+        """The code that puts back what `saving` saved."""
         lines = (
             f'case ${{{copy}-none}} in "="*) export {name}="${{{copy}#?}}" ;; "") unset {name} ;; esac\n'
             f"unset {copy}\n"
@@ -61,7 +62,7 @@ class Block:
         return Block("".join(lines), self._all_names())
 
     def for_fish(self) -> str:
-        """fish has sh work out the values, so that the two cannot differ."""
+        """The same for fish. It has sh work out the values, so that the two cannot differ."""
         script = "'" + re.sub(r"(['\\])", r"\\\1", self._reporting()) + "'"
         return (
             f"for _envaudit_line in (/bin/sh -c {script} | string split0)[2..]\n"
@@ -121,6 +122,7 @@ def stable_name(path: str, linker: Linker) -> str:
 
 
 def _guarded(change: Change, linker: Linker) -> Iterable[str]:
+    """The change's lines, under a test if it applies only while another copy is too old."""
     if not change.while_older:
         return _lines(change)
     return [

@@ -70,7 +70,7 @@ def edits(
 
 
 def _files(audit: Audit, prefix: str | None, wrappers: Sequence[str]) -> dict[str, str]:
-    """The usual ones, and those that they read in turn."""
+    """The texts of the usual start-up files, and of those that they source, by path."""
     root, home = audit.root, _home(audit)
     patterns = [glob.escape(home) + name[1:] if name.startswith("~") else name for name in _FILES.split()]
     patterns += [f"{glob.escape(prefix)}/{name}" for name in _IN_PREFIX] if prefix else []
@@ -95,7 +95,7 @@ def _expanded(text: str, variables: dict[str, str]) -> str:
 
 
 def _assigned(line: str, variables: dict[str, str]) -> dict[str, str]:
-    """A helper variable such as CUDA_HOME, which is often not exported."""
+    """The variable that a line assigns, such as CUDA_HOME, which later lines may refer to."""
     found = re.fullmatch(r"\s*(?:export\s+)?(\w+)=(\"[^\"]*\"|'[^']*'|\S*)\s*", line)
     return {found[1]: _expanded(found[2], variables)[:4096]} if found else {}
 
@@ -111,7 +111,7 @@ def _entries(line: str, name: str, variables: dict[str, str]) -> list[str]:
 
 
 def _disabling(path: str, number: int, line: str, name: str) -> str:
-    """Empty for a line that does more, or goes on in the next."""
+    """A command that comments the line out. Empty if the line does more, or goes on in the next."""
     if not re.fullmatch(_ONLY_SETTING.replace("NAME", re.escape(name)), line):
         return ""
     # An `if` or a function must not be left empty, and only a shell knows the `:` that does nothing.

@@ -25,7 +25,7 @@ from .folders import open_folder
 
 @dataclass(frozen=True, slots=True)
 class Step:
-    """Its fields are those of the journal, which is a released format: add to them, never rename."""
+    """One change to one file. The fields are the journal's released format: add to them, never rename."""
 
     action: Action
     path: str
@@ -80,7 +80,7 @@ def fingerprint(name: str, folder: int | None = None) -> str:
 
 
 def carry_out(step: Step) -> None:
-    """All of the step or, with an `OSError`, none of it."""
+    """Make the step. Raises `OSError`, and has then changed nothing."""
     if step.action == "divert":
         diversions.add(step.root, step.path, step.aside_path)
         return
@@ -112,7 +112,7 @@ def obstacle(step: Step, made: Container[str] = ()) -> str:
 
 
 def take_back(step: Step) -> None:
-    """Does nothing for a step that was never begun, or whose folder has gone since."""
+    """Reverse the step. Does nothing if it was never begun, or if its folder has gone."""
     if step.action == "divert":
         diversions.remove(step.root, step.path, step.aside_path)
         return
@@ -173,7 +173,7 @@ def _write(step: Step, folder: int) -> None:
 
 
 def _keep(step: Step, folder: int) -> None:
-    """A second name, so that there is no moment without the file. Some file systems allow none."""
+    """Give the old file its second name, by a hard link where possible, so that it is never missing."""
     try:
         os.link(step.name, step.aside, src_dir_fd=folder, dst_dir_fd=folder, follow_symlinks=False)
     except OSError:
@@ -196,7 +196,7 @@ def _make_folder(step: Step, folder: int) -> None:
 
 
 def _hand_over(descriptor: int, like: os.stat_result) -> None:
-    """What root adds to a user's environment has to stay that user's to change."""
+    """Give a new file the owner of `like`, so that what root adds to a user's folder is that user's."""
     with contextlib.suppress(OSError):
         os.fchown(descriptor, like.st_uid, like.st_gid)
 

@@ -16,8 +16,7 @@ from envaudit.canary.trust import is_real_root
 from envaudit.errors import AuditError
 from envaudit.remedy import drafts, journal
 from envaudit.remedy.folders import may_change, read_text
-from envaudit.remedy.journal import Journal
-from envaudit.remedy.reminders import reminders
+from envaudit.remedy.journal import Journal, reminders
 from envaudit.remedy.steps import Step, fingerprint
 from tests.support.cli import envaudit
 from tests.support.confine import with_tmpfs
