@@ -155,7 +155,7 @@ def _harms(audit: Audit, finding: Finding, remedy: Remedy, reach: Reach, thoroug
     if reach == "machine" and finding.cause_kind != "files":
         yield "cause", ""
     if any(change.adds_libraries for change in exported) and (imposed := shell.imposed(unrelated)):
-        yield "other-programs", f"isolation: if it is exported, other programs get its {listed(imposed, 3)}"
+        yield "other-programs", f"isolation, since other programs would get its {listed(imposed, 3)}"
 
 
 def _programs(audit: Audit, finding: Finding, shell: Effects) -> tuple[list[Neighbour], list[Neighbour]]:

@@ -59,7 +59,9 @@ def _offers(key: str, offers: Sequence[Offer]) -> Table:
     rows = []
     for offer in offers:
         devices = f"leaves {listed(offer.devices)}" if offer.devices else ""
-        details = "; ".join(filter(None, [offer.cost or ("loses nothing" if offer.tested else ""), devices]))
+        # Only the reach of what envaudit can carry out has been checked.
+        free = "loses nothing" if offer.tested and offer.via else ""
+        details = "; ".join(filter(None, [offer.cost or free, devices]))
         rows.append(
             (
                 Cell(f"{offer.number} chosen", "good") if offer.chosen else Cell(str(offer.number)),
