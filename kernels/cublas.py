@@ -32,14 +32,15 @@ def run(arguments: dict[str, Any], reply: Reply) -> str:
     gpu = list_gpus(driver, reply, need_device=False)[0]
     device, context = driver.number("cuDeviceGet", 0), ctypes.c_void_p()
     if driver.number("cuDeviceGetAttribute", COMPUTE_MODE, device):
-        raise UnavailableError("the GPU is in exclusive or prohibited compute mode")
+        raise UnavailableError("the GPU is in exclusive or prohibited compute mode", "blocked")
     try:
         driver.stage("cuDevicePrimaryCtxRetain", ctypes.byref(context), device)
         driver.call("cuCtxSetCurrent", context)
         _square_ones(library, driver, reply)
     except CallError as error:
-        if error.code in BUSY and not str(error).startswith("cublas"):
-            raise UnavailableError(f"the GPU {BUSY[error.code]}") from error
+        # No status of cuBLAS has one of these numbers.
+        if error.code in BUSY:
+            raise UnavailableError(f"the GPU {BUSY[error.code]}", "blocked") from error
         raise
     reply.device(gpu["name"], gpu=True)
     return f"{pair} multiplied on {gpu['name']}"
@@ -57,7 +58,7 @@ def _square_ones(library: ctypes.CDLL, driver: Driver, reply: Reply) -> None:
         reply.stage(name)
         code = function(library, name)(*values)
         if code == _ALLOC_FAILED:
-            raise UnavailableError("the GPU is out of memory")
+            raise UnavailableError("the GPU is out of memory", "blocked")
         if code:
             raise CallError(f"{name} returned {code}", code)
 

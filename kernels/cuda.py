@@ -4,6 +4,7 @@ Arguments, all optional:
   library      default `libcuda.so.1`
   until        "version" stops before `cuInit`, and so touches no GPU
   need_device  finding no GPU is a failure, where it would otherwise be unavailable
+  need_jit     being forbidden to compile PTX is a failure, where it would otherwise be unavailable
   image        `{"path", "offset", "size"}`: load this fat binary of another file in place of the kernel
   sm           use only the GPUs of this architecture
 
@@ -21,7 +22,8 @@ from .reply import CallError, Reply, UnavailableError, WrongValueError
 
 # From cuda.h. The stub cannot name its own error.
 _ERROR_NAMES = {34: "CUDA_ERROR_STUB_LIBRARY"}
-_NO_DEVICE, _JIT_DISABLED = 100, 223
+_NO_DEVICE = 100
+_JIT_DISABLED = {223: "may not compile PTX, since CUDA_DISABLE_PTX_JIT is set"}
 BUSY = {2: "is out of memory", 46: "is busy", 808: "has no room for another MPS client"}
 COMPUTE_MODE, _MAJOR, _MINOR = 20, 75, 76
 _THREADS, _OFFSET = 64, 0.5
@@ -63,11 +65,12 @@ def run(arguments: dict[str, Any], reply: Reply) -> str:
 
     gpus = list_gpus(driver, reply, need_device=arguments.get("need_device", False))
     image = _read_image(**arguments["image"]) if "image" in arguments else None
+    excuses = BUSY if image or arguments.get("need_jit") else {**BUSY, **_JIT_DISABLED}
     worked, skipped = [], []
     for index, gpu in enumerate(gpus):
         if gpu["sm"] != arguments.get("sm", gpu["sm"]):
             continue
-        excuse = _try_gpu(driver, index, image or ptx(gpu["sm"]), launch=image is None)
+        excuse = _try_gpu(driver, index, image or ptx(gpu["sm"]), excuses, launch=image is None)
         if excuse:
             skipped.append(f"GPU {index} ({gpu['name']}) {excuse}")
             reply.fact("cuda.skipped", skipped)
@@ -119,8 +122,8 @@ def _read_image(path: str, offset: int, size: int) -> bytes:
         raise UnavailableError(f"cannot read {path}: {error.strerror}") from error
 
 
-def _try_gpu(driver: Driver, index: int, code: bytes, *, launch: bool) -> str:
-    """Why the GPU was left alone. Empty if the work was done on it."""
+def _try_gpu(driver: Driver, index: int, code: bytes, excuses: dict[int, str], *, launch: bool) -> str:
+    """Why the GPU was left alone, or "" if the work was done. `excuses` are the codes that are no failure."""
     device = driver.number("cuDeviceGet", index)
     # A context of ours, however brief, would lock a job out of an exclusive GPU.
     if driver.number("cuDeviceGetAttribute", COMPUTE_MODE, device):
@@ -133,11 +136,9 @@ def _try_gpu(driver: Driver, index: int, code: bytes, *, launch: bool) -> str:
         if launch:
             _launch(driver, index, module)
     except CallError as error:
-        if error.code == _JIT_DISABLED and launch:
-            return "may not compile PTX, since CUDA_DISABLE_PTX_JIT is set"
-        if error.code not in BUSY:
+        if error.code not in excuses:
             raise
-        return BUSY[error.code]
+        return excuses[error.code]
     driver.stage("cuModuleUnload", module, gpu=index)
     driver.call("cuDevicePrimaryCtxRelease", device)
     return ""

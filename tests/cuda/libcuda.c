@@ -25,6 +25,9 @@
 /* A hook, so that a preloaded library can break the compiler. */
 __attribute__((weak)) void compile(void) {}
 
+#define FORCED (getenv("CUDA_FORCE_PTX_JIT") != NULL)
+#define DISABLED (getenv("CUDA_DISABLE_PTX_JIT") != NULL)
+
 int cuInit(unsigned flags) { return INIT; }
 int cuDriverGetVersion(int *version) { *version = 12040; return 0; }
 int cuGetErrorName(int code, const char **name) { *name = "CUDA_ERROR"; return 0; }
@@ -40,7 +43,8 @@ int cuDevicePrimaryCtxRelease(int device) { return 0; }
 int cuCtxSetCurrent(void *context) { return 0; }
 int cuCtxSynchronize(void) { return 0; }
 int cuModuleLoadDataEx(void **module, const char *image, unsigned count, void *options, void *values) {
-    if (!memcmp(image, "\x50\xed\x55\xba", 4)) return LOAD_FATBIN;
+    if (!memcmp(image, "\x50\xed\x55\xba", 4)) return FORCED ? 209 : LOAD_FATBIN;
+    if (DISABLED) return 223;
     compile();
     return LOAD_PTX;
 }

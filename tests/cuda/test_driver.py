@@ -1,5 +1,6 @@
 """The driver's canary and its verdicts, against a C stand-in. tests/gpu has the same with the real driver."""
 
+import venv
 from pathlib import Path
 
 import pytest
@@ -7,8 +8,11 @@ import pytest
 from tests.support import cc, fatbins
 from tests.support.amdtree import install
 from tests.support.cli import culprit_paths, remedies_tested, scan_json
+from tests.support.tree import write_tree
 
 SOURCE = Path(__file__).with_name("libcuda.c").read_text()
+FORCE, DISABLE = "CUDA_FORCE_PTX_JIT", "CUDA_DISABLE_PTX_JIT"
+BOTH = {FORCE: "1", DISABLE: "1"}
 
 
 def driver(folder, version="550.107.02", **macros):
@@ -27,6 +31,27 @@ def confirmed(report, rule):
     return report.alarms[0]
 
 
+def first_cure(finding):
+    return [(c["kind"], c["subject"], c["value"]) for c in remedies_tested(finding)[0]["changes"]]
+
+
+def gap_kinds(report):
+    return {gap["kind"] for gap in report["not_checked"]}
+
+
+@pytest.fixture(scope="module")
+def environment(tmp_path_factory):
+    """A venv with three packages, each of which holds machine code for the stand-in's GPU."""
+    prefix = tmp_path_factory.mktemp("env")
+    venv.create(prefix, symlinks=True)
+    site = next(prefix.glob("lib/python*/site-packages"))
+    for name in ("solver", "vision", "audio"):
+        write_tree(site, {f"{name}/__init__.py": ""})
+        source = "void PyInit__core(void) {}\n" + fatbins.as_c(fatbins.fatbin("sm_90"))
+        cc.library(site / name / "_core.so", source)
+    return prefix
+
+
 @pytest.fixture(scope="module")
 def good(tmp_path_factory):
     return driver(tmp_path_factory.mktemp("good"))
@@ -41,7 +66,7 @@ def test_a_kernel_runs(good):
 def test_wrong_values_are_noticed(tmp_path):
     finding = confirmed(scan(driver(tmp_path, DRIFT=1)), "cuda.canary-failed")
     assert finding["experiments"][-1]["outcome"] == "wrong-value"
-    assert finding["cause"] == "cause not established"
+    assert finding["cause_kind"] == "unknown"
 
 
 def test_a_known_code_is_explained(tmp_path):
@@ -49,20 +74,25 @@ def test_a_known_code_is_explained(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("macros", "reason"),
-    [({"COMPUTE_MODE": 3}, "exclusive"), ({"CONTEXT": 2}, "out of memory"), ({"INIT": 100}, "no NVIDIA GPU")],
+    ("macros", "reason", "kind"),
+    [
+        ({"COMPUTE_MODE": 3}, "exclusive", "blocked"),
+        ({"CONTEXT": 2}, "out of memory", "blocked"),
+        ({"INIT": 100}, "no NVIDIA GPU", "no-hardware"),
+    ],
 )
-def test_a_gpu_that_cannot_be_had_is_not_checked(tmp_path, macros, reason):
+def test_a_gpu_that_cannot_be_had_is_not_checked(tmp_path, macros, reason, kind):
     report = scan(driver(tmp_path, **macros))
     assert report.alarms == []
     assert reason in report.reasons("cuda")
+    assert gap_kinds(report) == {kind}
 
 
 def test_a_compat_driver_that_is_refused(tmp_path, good):
     compat = driver(tmp_path / "compat", "575.57.08", INIT=804)
     finding = confirmed(scan(compat, good), "cuda.compat-driver")
-    first = remedies_tested(finding)[0]
-    assert (first["summary"], first["devices"]) == (f"Remove {compat} from LD_LIBRARY_PATH", ["Paper GPU"])
+    assert first_cure(finding) == [("remove-entry", "LD_LIBRARY_PATH", str(compat))]
+    assert remedies_tested(finding)[0]["devices"] == ["Paper GPU"]
 
 
 def test_the_one_preload_that_breaks_the_driver_is_singled_out(tmp_path, good):
@@ -82,7 +112,7 @@ def test_a_stub_that_a_programs_rpath_picks_is_cured_by_a_preload(tmp_path, good
     program = cc.program(tmp_path / "solver", "int main(void) { return 0; }", stub, rpath)
     finding = confirmed(scan(good, targets=[program]), "cuda.stub-driver")
     assert "RPATH of solver" in finding["cause"]
-    assert remedies_tested(finding)[0]["summary"] == f"Preload {good}/libcuda.so.1"
+    assert first_cure(finding) == [("prepend-entry", "LD_PRELOAD", f"{good}/libcuda.so.1")]
 
 
 def test_the_driver_is_asked_to_load_code_that_should_not_run(tmp_path):
@@ -96,6 +126,49 @@ def test_the_driver_is_asked_to_load_code_that_should_not_run(tmp_path):
 def test_code_that_the_driver_takes_after_all_is_cleared(tmp_path, good):
     program = fatbins.program(tmp_path / "ampere", fatbins.fatbin("sm_80"))
     assert scan(good, targets=[program]).one("cuda.no-code-for-gpu")["verdict"] == "cleared"
+
+
+@pytest.mark.parametrize("of_venv", [False, True])
+@pytest.mark.parametrize("macros", [{}, {"CONTEXT": "(FORCED&&DISABLED?999:0)"}])
+def test_forcing_and_forbidding_the_jit_is_one_finding(tmp_path, environment, macros, of_venv):
+    report = scan(driver(tmp_path, **macros), targets=[environment] if of_venv else [], **BOTH)
+    finding = confirmed(report, "cuda.jit-conflict")
+    assert (len(report.findings()), report.status) == (1, 1)
+    assert (finding["cause_kind"], finding["culprits"]) == ("setting", [])
+    assert [evidence["name"] for evidence in finding["evidence"]] == [FORCE, DISABLE]
+    assert first_cure(finding) == [("unset-variable", FORCE, ""), ("unset-variable", DISABLE, "")]
+
+
+def test_the_jit_variables_do_not_hide_another_fault(tmp_path):
+    report = scan(driver(tmp_path, CONTEXT=214), **BOTH)
+    verdicts = {finding["id"]: finding["verdict"] for finding in report.alarms}
+    assert verdicts == {"cuda.canary-failed": "confirmed", "cuda.jit-conflict": "predicted"}
+
+
+def test_forcing_the_jit_is_one_finding_however_many_packages_lack_ptx(good, environment):
+    assert scan(good, targets=[environment]).findings() == []
+    finding = confirmed(scan(good, targets=[environment], **{FORCE: "1"}), "cuda.no-code-for-gpu")
+    assert (len(finding["explains"]), first_cure(finding)) == (2, [("unset-variable", FORCE, "")])
+
+
+def test_forbidding_the_jit_alone_is_no_fault_and_no_pass(good, environment):
+    report = scan(good, targets=[environment], **{DISABLE: "1"})
+    assert (report.findings(), gap_kinds(report)) == ([], {"blocked"})
+
+
+def test_a_compiler_is_not_blamed_for_a_crash_that_it_shares_with_the_driver(tmp_path):
+    folder = driver(tmp_path, INIT="(__builtin_trap(),0)")
+    source = "int cuInit(unsigned); int nvJitLinkCreate(void) { return cuInit(0); }"
+    install(
+        folder,
+        "libnvJitLink.so.12.4.127",
+        "libnvJitLink.so.12",
+        source=source,
+        flags=[folder / "libcuda.so.1"],
+    )
+    report = scan(folder)
+    assert confirmed(report, "cuda.canary-failed")["key"] == "cuda.canary-failed:driver"
+    assert "nvJitLink" in report.reasons("cuda")
 
 
 def test_no_gpu_never_calls_cuinit(tmp_path):

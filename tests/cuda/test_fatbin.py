@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from envaudit.elf import ElfError, ElfFile
 from envaudit.elf.fatbin import SECTION, Code, read_fatbins
-from envaudit.probes.cuda.code_rules import Reach, survey
+from envaudit.probes.cuda.facts.code import Capability, unrunnable
 from tests.support import cc
 from tests.support.fatbins import as_c, fatbin
 
@@ -72,9 +72,9 @@ def test_only_headers_are_read_and_only_until_a_unit_runs(tmp_path, monkeypatch)
     assert elf.section(SECTION).size > 16 << 20
     sizes, pread = [], os.pread
     monkeypatch.setattr(os, "pread", lambda file, size, at: sizes.append(size) or pread(file, size, at))
-    assert survey(elf.path, read_fatbins(elf), Reach(86)) is None
+    assert unrunnable(elf, Capability(86)) is None
     assert sum(sizes) <= 16 << 10
-    assert survey(elf.path, read_fatbins(elf), Reach(90))
+    assert unrunnable(elf, Capability(90))
     assert sum(sizes) <= 256 << 10
 
 

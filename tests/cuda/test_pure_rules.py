@@ -14,10 +14,11 @@ from envaudit.host.access import may_open
 from envaudit.host.root import Root
 from envaudit.host.user import User
 from envaudit.probes import cuda
-from envaudit.probes.cuda import machine, releases, wheels
-from envaudit.probes.cuda.code_rules import Reach
-from envaudit.probes.cuda.machine import Gpu, Machine
-from envaudit.probes.cuda.visibility import why_none_visible
+from envaudit.probes.cuda.facts import releases
+from envaudit.probes.cuda.facts.code import Capability
+from envaudit.probes.cuda.facts.machine import Gpu, Machine, read_machine
+from envaudit.probes.cuda.facts.wheels import read_wheels
+from envaudit.probes.cuda.rules.driver import why_none_visible
 from tests.support.nvidiatree import UUID
 from tests.support.tree import write_tree
 
@@ -45,7 +46,8 @@ def test_values_that_leave_a_gpu(value):
 )
 def test_the_jit_variables_rule_out_one_kind_of_code(switches, runs):
     assert (
-        list(map(Reach(90, (8, 4), switches).runs, [Code("cubin", 90), Code("ptx", 80, isa=(8, 4))])) == runs
+        list(map(Capability(90, (8, 4), switches).runs, [Code("cubin", 90), Code("ptx", 80, isa=(8, 4))]))
+        == runs
     )
 
 
@@ -63,7 +65,7 @@ def test_versions_compare_as_numbers():
 )
 def test_both_modules_banners_are_read(tmp_path, banner):
     write_tree(tmp_path, {"proc/driver/nvidia/version": banner})
-    assert machine.gather(Root(str(tmp_path)), STRANGER).module_version == "565.77"
+    assert read_machine(Root(str(tmp_path)), STRANGER).module_version == "565.77"
 
 
 @given(st.binary(max_size=200) | st.text('GPU-ID: \n,.so1"\0', max_size=200).map(str.encode))
@@ -74,9 +76,9 @@ def test_any_text_in_the_machines_files_is_survived(tmp_path_factory, data):
         "site/nvidia_a-1.dist-info/RECORD",
     ]
     root = Root(str(write_tree(tmp_path_factory.mktemp("tree"), dict.fromkeys(names, data))))
-    facts = machine.gather(root, STRANGER)
+    facts = read_machine(root, STRANGER)
     assert len(facts.gpus) == 1
-    assert wheels.overwrites(root, "/site") == []
+    assert read_wheels(root, ["/site"]).overwrites == []
     assert isinstance(why_none_visible(os.fsdecode(data), facts), str)
 
 
@@ -98,6 +100,6 @@ def test_an_acl_entry_opens_a_node_within_its_mask(tmp_path):
 
 def test_every_rule_has_a_page_and_every_page_a_rule():
     folder = Path(cuda.__file__).parent
-    code = "".join(path.read_text() for path in folder.glob("*.py"))
-    rules = set(re.findall(r'(?:Suspicion\(\s*|rule=)"(cuda\.[\w-]+)"', code))
-    assert rules == {page.stem for page in folder.glob("rules/*.md")}
+    code = "".join(path.read_text() for path in folder.glob("rules/*.py"))
+    rules = set(re.findall(r'"(cuda\.[\w-]+)"(?! (?:not )?in )', code))
+    assert rules == {page.stem for page in folder.glob("pages/*.md")}

@@ -68,7 +68,7 @@ def test_a_faulty_fesetenv_crashes_the_jit_even_with_a_warm_cache(gpu, tmp_path)
 
     finding = only_fault(scan_json("--only", "cuda,fenv", env=faulty), "fenv.interposed")
     assert str(faulty["LD_PRELOAD"]) in culprit_paths(finding)
-    (crash,) = [e for e in finding["experiments"] if e["stage"] == "cuModuleLoadDataEx"]
+    crash = next(e for e in finding["experiments"] if e["stage"] == "cuModuleLoadDataEx")
     assert (crash["crash"]["signal"], crash["crash"]["frames"][0]["symbol"]) == ("SIGSEGV", "fesetenv")
     assert remedies_tested(finding)
 
@@ -128,6 +128,20 @@ def test_forbidding_the_jit_is_the_users_choice(native_program):
     env = {"CUDA_DISABLE_PTX_JIT": "1"}
     assert error_of(native_program, env) == 0
     assert scan_json("--only", "cuda", native_program, env=env).alarms == []
+
+
+@pytest.mark.parametrize("of_venv", [False, True], ids=["host", "venv"])
+def test_forcing_and_forbidding_the_jit_is_one_finding(gpu, native_program, torch_prefix, of_venv):
+    env = {"CUDA_FORCE_PTX_JIT": "1", "CUDA_DISABLE_PTX_JIT": "1"}
+    assert error_of(native_program, env) != 0
+    report = scan_json(*([torch_prefix] if of_venv else []), env=env)
+    assert [found["key"] for found in report.alarms] == [f"cuda.jit-conflict:{'+'.join(env)}"]
+    finding = report.one("cuda.jit-conflict")
+    assert (finding["verdict"], finding["cause_kind"], report.status) == ("confirmed", "setting", 1)
+    assert all(name in finding["title"] for name in env)
+    cure = remedies_tested(finding)[0]
+    assert [change["subject"] for change in cure["changes"]] == list(env)
+    assert gpu["name"] in cure["devices"]
 
 
 def test_ptx_from_the_future_gives_222(tmp_path):

@@ -1,21 +1,20 @@
-"""A working machine gives no error, whatever lies around on it."""
+"""A working machine gives no error and no warning, whatever lies around on it."""
 
 from tests.support.cli import remedies_tested, scan_json
 from tests.support.nvidia import ahead
 
 
-def errors(report):
-    return [(f["key"], f["title"]) for f in report["findings"] if f["severity"] == "error"]
+def alarms(report):
+    return [(finding["key"], finding["title"]) for finding in report.alarms]
 
 
 def checked(report, probe):
     return "\n".join(item["summary"] for item in report["checked"] if item["probe"] == probe)
 
 
-def test_the_host_has_no_error_and_runs_the_kernel(gpu):
+def test_the_host_is_quiet_and_runs_the_kernel(gpu):
     report = scan_json()
-    assert (errors(report), report.status) == ([], 0)
-    assert not [finding for finding in report.alarms if finding["probe"] == "cuda"]
+    assert (alarms(report), report.status) == ([], 0)
     assert f"kernel ran on {gpu['name']}" in checked(report, "cuda")
     items = [item for item in report["inventory"] if item["probe"] == "cuda"]
     assert f"sm_{gpu['sm']}" in [item["version"] for item in items if item["kind"] == "device"]
@@ -25,10 +24,9 @@ def test_the_host_has_no_error_and_runs_the_kernel(gpu):
     assert any("/compat/" in path for path in driver["losers"])
 
 
-def test_the_pytorch_environment_has_no_error(gpu, torch_prefix):
+def test_the_pytorch_environment_is_quiet(gpu, torch_prefix):
     report = scan_json(torch_prefix)
-    assert (errors(report), report.status) == ([], 0)
-    assert not [finding for finding in report.alarms if finding["probe"] == "cuda"]
+    assert (alarms(report), report.status) == ([], 0)
     summaries = checked(report, "cuda")
     for expected in (f"kernel ran on {gpu['name']}", "NVRTC compiled", f"GPU code for sm_{gpu['sm']}"):
         assert expected in summaries
@@ -36,7 +34,7 @@ def test_the_pytorch_environment_has_no_error(gpu, torch_prefix):
 
 def test_the_opencl_canary_runs_on_the_gpu(gpu):
     report = scan_json("--only", "opencl")
-    assert errors(report) == []
+    assert alarms(report) == []
     ran = [line for line in checked(report, "opencl").splitlines() if "kernel ran" in line]
     assert any("NVIDIA OpenCL" in line for line in ran)
     assert f"{gpu['name']} (NVIDIA OpenCL)" in [item["name"] for item in report["inventory"]]

@@ -55,6 +55,9 @@ class Machine:
     container: bool = False
     wsl: bool = False
     tegra: bool = False
+    has_dev: bool = False
+    """A tree that was saved without `/dev` says nothing of device nodes."""
+    has_dxg: bool = False
 
     @property
     def has_own_module(self) -> bool:
@@ -116,7 +119,7 @@ class ModuleFiles:
         return version in (self.version, *(other.version for other in self.other_kernels if other.newer))
 
 
-def gather(root: Root, user: User) -> Machine:
+def read_machine(root: Root, user: User) -> Machine:
     release = kernel.release(root)
     version = _module_version(root)
     paths = root.glob("/dev/nvidia[0-9]*") + list(filter(root.exists, (CONTROL_NODE, MEMORY_NODE)))
@@ -131,11 +134,13 @@ def gather(root: Root, user: User) -> Machine:
         container=in_container(root),
         wsl=on_wsl(root),
         tegra=any(map(root.exists, _TEGRA_MARKS)),
+        has_dev=root.is_dir("/dev"),
+        has_dxg=root.exists("/dev/dxg"),
     )
 
 
 def module_files(root: Root, release: str) -> ModuleFiles:
-    """Slow enough to leave until something is wrong: it reads every kernel's index and unpacks modules."""
+    """The modules of each installed kernel. It unpacks them, and so is slow."""
     by_kernel = kernel.module_files(root, "nvidia*")
     cores = {name: core for name, files in by_kernel.items() if (core := next(filter(_is_core, files), None))}
     infos = {name: _module_info(root, core, by_kernel[name]) for name, core in cores.items()}

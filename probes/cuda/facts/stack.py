@@ -7,14 +7,14 @@ import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from envaudit.audit.context import Audit
+from envaudit.audit.context import Reader
 from envaudit.audit.target import Target
 from envaudit.audit.targets import Loading
 from envaudit.elf import ElfError, ElfFile, fatbin
 from envaudit.host.packages import pip
 from envaudit.host.root import Root
 from envaudit.linker import Linker, Loaded, Process
-from envaudit.scenario import Open, Scenario
+from envaudit.scenario import Scenario
 
 from . import libraries
 from .libraries import Family
@@ -57,27 +57,17 @@ class Stack:
         return [use for use in self.uses if use.family.name == family]
 
 
-def stack_of(audit: Audit, target: Target) -> Stack:
-    return audit.once(("cuda.stack", target), lambda: _gather(audit, target))
-
-
-def objects_of(process: Process) -> list[Loaded]:
-    """All that it loads or tries to load, with the libraries of opens that fail."""
-    tried = (obj for opened in process.opened for obj in opened.group)
-    return list({obj.path: obj for obj in (*process.objects, *tried)}.values())
-
-
-def opened(linker: Linker, scenario: Scenario, name: str, by: str | None = None) -> Loaded | None:
-    """What the process has under this name, or gets when `by` asks for it."""
-    for obj in objects_of(linker.load(scenario)):
-        if name in (obj.name, obj.elf.soname):
-            return obj
-    group = linker.load(scenario.opening(Open(name, by=by))).opened[-1].group
-    return group[0] if group else None
+def copies_of(linker: Linker, stack: Stack, name: str, scenario: Scenario) -> list[ElfFile]:
+    """The copies of a library: the environment's own, those that the loader knows of, and the toolkits'."""
+    toolkits = libraries.toolkit_folders(linker.root, libraries.toolkits(linker.root, scenario.env))
+    paths = [f"{folder}/{name}" for folder in stack.folders]
+    paths += linker.copies(name, scenario)
+    paths += [f"{folder}/{name}" for folder in toolkits]
+    return list({elf.path: elf for elf in map(linker.readable, paths) if elf}.values())
 
 
 def yields_to_wheel(root: Root, target: Target, obj: Loaded, folders: Sequence[str]) -> bool:
-    """CuPy, JAX and others open a wheel's library by hand first, and so never get the system's copy."""
+    """Whether it is the system's copy of a wheel's library. CuPy, JAX and others open the wheel's first."""
     from_system = [each for each in obj.chain if each.place and each.place.source in ("cache", "default")]
     own = (f"{folder}/{each.name}" for each in from_system for folder in folders)
     return target.kind == "python" and any(map(root.is_file, own))
@@ -90,17 +80,16 @@ def has_gpu_code(elf: ElfFile) -> bool:
         return False
 
 
-def _gather(audit: Audit, target: Target) -> Stack:
-    root, linker = audit.root, audit.linker
+def stack_of(reader: Reader, target: Target) -> Stack:
+    root, linker = reader.root, reader.linker
     in_wheels = libraries.below(root, target.site_packages, libraries.table()["python"]["folders"])
     folders = in_wheels + libraries.toolkit_folders(root, filter(None, [target.prefix]))
     processes = [s for s in _own_processes(linker, target) if _holds_cuda(linker.load(s))]
     uses: dict[str, Use] = {}
     for scenario in processes:
         # In a folder, NVIDIA's libraries are themselves among the files, and nobody has chosen them.
-        chosen = target.kind != "folder" or not (
-            scenario.opens and libraries.family_of(scenario.opens[-1].name)
-        )
+        is_nvidias = scenario.opens and libraries.family_of(scenario.opens[-1].name)
+        chosen = target.kind != "folder" or not is_nvidias
         for use in _uses(linker, scenario, chosen):
             if use.path not in uses or (chosen and not uses[use.path].chosen):
                 uses[use.path] = use
@@ -112,7 +101,7 @@ def _gather(audit: Audit, target: Target) -> Stack:
                 uses.setdefault(use.path, use)
     real = (use for use in uses.values() if not yields_to_wheel(root, target, use.loaded, folders))
     has_wheels = any("/nvidia/" in folder for folder in in_wheels)
-    wants = bool(processes) or has_wheels or _opens_driver(audit, target)
+    wants = bool(processes) or has_wheels or _opens_driver(linker, target)
     return Stack(target, tuple(processes), tuple(real), tuple(folders), wants)
 
 
@@ -142,12 +131,12 @@ def _is_cuda(name: str | None) -> bool:
 def _holds_cuda(process: Process) -> bool:
     return any(
         any(map(_is_cuda, (obj.elf.soname, *obj.elf.needed))) or has_gpu_code(obj.elf)
-        for obj in objects_of(process)
+        for obj in process.attempted
     )
 
 
 def _uses(linker: Linker, scenario: Scenario, chosen: bool) -> Iterator[Use]:
-    for obj in objects_of(linker.load(scenario)):
+    for obj in linker.load(scenario).attempted:
         name = obj.elf.soname or obj.name
         if libraries.is_main(name) and (family := libraries.family_of(name)):
             by_variable = obj.role == "preload" or bool(obj.place and obj.place.source == "LD_LIBRARY_PATH")
@@ -167,17 +156,15 @@ def _installed(linker: Linker, target: Target, folders: list[str]) -> list[str]:
     return [name for name in dict.fromkeys(names) if linker.locate(name, scenario)]
 
 
-def _opens_driver(audit: Audit, target: Target) -> bool:
+def _opens_driver(linker: Linker, target: Target) -> bool:
+    """Whether it reaches the driver with dlopen, which no dynamic tag shows."""
     if target.kind == "python":
-        users = libraries.table()["python"]["users"]
-        own = (audit.linker.locate(DRIVER, target.scenario) or "").startswith(f"{target.prefix}/lib/libcuda")
-        return own or any(
-            each.name in users
-            for site in target.site_packages
-            for each in pip.distributions(audit.root, site)
-        )
+        sites = target.site_packages
+        installed = {each.name for site in sites for each in pip.distributions(linker.root, site)}
+        own = (linker.locate(DRIVER, target.scenario) or "").startswith(f"{target.prefix}/lib/libcuda")
+        return own or not installed.isdisjoint(libraries.table()["python"]["users"])
     if target.kind in ("program", "library"):
         with contextlib.suppress(ElfError):
-            elf = audit.linker.elf(target.files[0])
+            elf = linker.elf(target.files[0])
             return "dlopen" in elf.imports and elf.contains(b"libcuda.so")
     return False

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import glob
+import json
 import os
 import re
 from collections.abc import Iterable, Mapping
@@ -12,6 +14,7 @@ from typing import Any
 
 from envaudit.audit.names import without_hash
 from envaudit.data import read_table
+from envaudit.elf import ElfError, ElfFile
 from envaudit.host.packages import Owners
 from envaudit.host.root import Root
 
@@ -45,7 +48,7 @@ def families() -> tuple[Family, ...]:
 
 
 def stem_of(name: str | None) -> str | None:
-    """Of a SONAME or a file name that has a version."""
+    """The part before ".so" of a SONAME or file name. None if no version follows."""
     match = _SONAME.fullmatch(without_hash(os.path.basename(name or "")))
     return match[1] if match else None
 
@@ -67,7 +70,7 @@ def suffix_of(name: str | None) -> str:
 
 
 def version_of(path: str, owners: Owners | None = None) -> str | None:
-    """A toolkit puts the whole version in the file's name. A wheel does not, and then its own tells."""
+    """The version in the file's name, as a toolkit has it, or else that of the wheel that owns it."""
     if (suffix := suffix_of(path)).count(".") >= 2:
         return suffix
     package = owners.of([path])[path] if owners else None
@@ -85,12 +88,34 @@ def main_libraries(root: Root, folders: Iterable[str]) -> list[str]:
     return list(by_file.values())
 
 
+def search_data(elf: ElfFile, pattern: bytes) -> str | None:
+    """The first group of the first match in the file's read-only data."""
+    with contextlib.suppress(ElfError):
+        for chunk in elf.read_only_data(overlap=64):
+            if match := re.search(pattern, chunk):
+                return match[1].decode()
+    return None
+
+
 def toolkits(root: Root, env: Mapping[str, str]) -> list[str]:
     """The real path of each toolkit."""
     places = table()["toolkits"]
     homes = [env[name] for name in places["variables"] if os.path.isabs(env.get(name, ""))]
     homes += [home for pattern in places["homes"] for home in root.glob(pattern)]
     return list(dict.fromkeys(root.realpath(home) for home in homes if root.is_dir(home)))
+
+
+def toolkit_version(root: Root, home: str) -> str | None:
+    """None for a folder that holds no toolkit."""
+    try:
+        return str(json.loads(root.read_text(f"{home}/version.json", 1 << 20) or "")["cuda"]["version"])
+    except (ValueError, KeyError, TypeError, RecursionError):
+        pass
+    found = main_libraries(root, toolkit_folders(root, [home]))
+    runtimes = (root.realpath(path) for path in found if stem_of(path) == "libcudart")
+    from_name = releases.dotted(releases.parse(os.path.basename(home).removeprefix("cuda-")))
+    versions = (version_of(path) or from_name or suffix_of(path) for path in runtimes)
+    return next(versions, from_name or None)
 
 
 def below(root: Root, homes: Iterable[str], patterns: Iterable[str]) -> list[str]:

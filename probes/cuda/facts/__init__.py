@@ -1,0 +1,81 @@
+"""What the files say of NVIDIA's stack, for one target."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from envaudit.audit.context import Reader
+from envaudit.audit.target import Target
+from envaudit.elf import ElfFile
+from envaudit.host.user import current_user, invoking_user
+
+from . import code, libraries, mixes, wheels
+from .driver import Lookup, lookups_of
+from .machine import Machine, ModuleFiles, module_files, read_machine
+from .stack import Stack, copies_of, stack_of
+
+
+@dataclass(frozen=True, slots=True)
+class Facts:
+    stack: Stack
+    machine: Machine
+    disk: ModuleFiles
+    """Empty where the loaded module serves the GPU and matches the driver's library."""
+    lookups: tuple[Lookup, ...]
+    """One for each libcuda that the target's processes get. The first is the main one."""
+    runtimes: list[code.Runtime]
+    compilers: list[code.Compiler]
+    gpu_code: dict[str, list[ElfFile]]
+    architectures: list[str]
+    """Those for which the program or library itself holds GPU code."""
+    mixes: mixes.Mixes
+    wheels: wheels.Wheels
+    versions: dict[str, str | None]
+    """Of the main libraries in use, by their real paths."""
+    losers: dict[str, tuple[str, ...]]
+    """The other copies of each of those."""
+    toolkits: dict[str, str | None]
+    """The version of each, by its folder."""
+    default_toolkit: str
+    preloads: dict[str, str]
+    """The name by which each file is preloaded, by its real path."""
+
+
+def gather(reader: Reader, target: Target) -> Facts | None:
+    """None for a named target that does not use CUDA, or whose loading cannot be modelled."""
+    root, linker, process = reader.root, reader.linker, reader.linker.load(target.scenario)
+    stack = stack_of(reader, target)
+    if target.kind != "host" and (process.unmodelled or not stack.wants_cuda):
+        return None
+    user = invoking_user(reader.env) or current_user(reader.env)
+    machine = reader.once("cuda.machine", lambda: read_machine(root, user))
+    lookups = lookups_of(linker, stack, machine)
+    # Asked for together, the owners cost one query of the package database.
+    reader.owners.of(use.path for use in stack.uses)
+    copies = {use.path: copies_of(linker, stack, use.name, use.scenario) for use in stack.uses}
+    homes = libraries.toolkits(root, reader.env if root.live else {})
+    return Facts(
+        stack=stack,
+        machine=machine,
+        disk=_module_on_disk(reader, machine, lookups),
+        lookups=lookups,
+        runtimes=code.runtimes_of(linker, stack),
+        compilers=code.compilers_of(reader, stack),
+        gpu_code=code.files_with_code(linker, stack),
+        architectures=code.own_architectures(linker, target),
+        mixes=mixes.mixes_in(reader, stack),
+        wheels=wheels.read_wheels(root, target.site_packages),
+        versions={use.path: libraries.version_of(use.path, reader.owners) for use in stack.uses},
+        losers={path: tuple(e.path for e in found if e.path != path) for path, found in copies.items()},
+        toolkits={home: libraries.toolkit_version(root, home) for home in homes},
+        default_toolkit=root.realpath("/usr/local/cuda"),
+        preloads={obj.path: obj.name for obj in process.objects if obj.role == "preload"},
+    )
+
+
+def _module_on_disk(reader: Reader, machine: Machine, lookups: tuple[Lookup, ...]) -> ModuleFiles:
+    release, winners = machine.kernel, (each.winner for each in lookups)
+    matches = all(each.version == machine.module_version for each in winners if each)
+    if not (release and machine.has_own_module and machine.may_have_gpu) or (machine.served and matches):
+        return ModuleFiles()
+    return reader.once("cuda.module-files", lambda: module_files(reader.root, release))
