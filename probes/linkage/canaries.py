@@ -109,9 +109,9 @@ def _confirm(
 ) -> Finding:
     """As `Audit.settle`, for a trial that can confirm a prediction but cannot clear it."""
     settled = audit.settle(suspicion, trial, explains=explains)
-    return (
-        replace(suspicion, caveat="the canary did not show it") if settled.verdict == "cleared" else settled
-    )
+    if settled.verdict == "cleared":
+        return replace(suspicion, caveat="the canary did not show it")
+    return settled
 
 
 def _loading(linker: Linker, case: Case, **arguments: Any) -> Canary | None:
@@ -132,9 +132,8 @@ def _loading(linker: Linker, case: Case, **arguments: Any) -> Canary | None:
     if standard is not linker.loader():
         return None
     steps = (Step("linkage", arguments),) if watch else ()
-    return Canary(
-        standin.binding_at_once(standin.replica(linker, scenario)), steps, label, watch_bindings=watch
-    )
+    replica = standin.binding_at_once(standin.replica(linker, scenario))
+    return Canary(replica, steps, label, watch_bindings=watch)
 
 
 def _opening(linker: Linker, case: Case, name: str) -> Canary | None:

@@ -6,10 +6,10 @@ import os
 import shlex
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from envaudit.audit.cause.candidates import remedy_of
-from envaudit.audit.cause.copies import Copy, preloading, redirections
+from envaudit.audit.cause.copies import Copy, is_local, preloading, redirections
 from envaudit.audit.findings import advice, command, remedy
 from envaudit.linker import Linker
 from envaudit.report.records import Change, Package, Remedy
@@ -78,12 +78,7 @@ def _offers(linker: Linker, fault: Fault) -> Iterator[_Offer]:
     if case.kind == "module" and loaded.batch.open and not case.after:
         sentence = f'Load the good copy before any import: ctypes.CDLL("{good.path}")'
         yield _Offer(advice(sentence), first=(Open(good.path),))
-    if (
-        good.place
-        and loaded.place
-        and loaded.place.source == "cache"
-        and loaded.path.startswith("/usr/local/")
-    ):
+    if good.place and is_local(loaded):
         line = f"sudo mv {shlex.quote(loaded.path)} /var/tmp/ && sudo ldconfig"
         like = (_as_if_installed(good, symptom.name),)
         yield _Offer(command(f"Move {loaded.path} away, and run ldconfig", line), like)
@@ -102,7 +97,7 @@ def _redirections(linker: Linker, fault: Fault) -> list[Remedy]:
         while_older=symptom.path if too_old else None,
     )
     # A library that is merely off the search path has no other copy to be preloaded ahead of.
-    return [each for each in found if symptom.path or each.changes[0].subject != "LD_PRELOAD"]
+    return [each for each in found if symptom.path or not (good and each == preloading(linker, good.path))]
 
 
 def _link(copy: Copy, name: str) -> str:
@@ -139,9 +134,8 @@ def for_duplicate(linker: Linker, found: Duplicate) -> list[Remedy]:
 
     def cures(changes: tuple[Change, ...]) -> bool:
         after = case.under(linker, case.scenario.changed(changes))
-        return not after.failures and not any(
-            d.captures and d.name == found.name for d in duplicates_in(after)
-        )
+        captured = (each.name for each in duplicates_in(after) if each.captures)
+        return not after.failures and found.name not in captured
 
     removals = redirections(linker, case.scenario, winner.name, [], machine=case.machine, cures=cures)
     users = listed([os.path.basename(obj.loaded_by.path) for obj in (winner, loser) if obj.loaded_by])
@@ -149,9 +143,10 @@ def for_duplicate(linker: Linker, found: Duplicate) -> list[Remedy]:
     return [*removals, advice(sentence)]
 
 
-def lasting(symptom: Symptom, owners: Mapping[str, Package | None]) -> Iterator[Remedy]:
+def lasting(symptom: Symptom, owners: Mapping[str, Package | None]) -> Iterator[Remedy | None]:
     """The cures that change installed files, and so cannot be tried in a child process."""
     owner, users_owner = owners.get(symptom.path or ""), owners.get(symptom.user)
+    update = _managed("update-package", owner) if owner else None
     name, preloads = os.path.basename(symptom.name), symptom.case.scenario.env.entries("LD_PRELOAD")
     if symptom.rule == "ignored-preload" and symptom.name not in preloads:
         yield advice(f"Remove {symptom.name} from /etc/ld.so.preload")
@@ -162,33 +157,27 @@ def lasting(symptom: Symptom, owners: Mapping[str, Package | None]) -> Iterator[
         if reported.rule == "missing-library":
             yield advice(f"To keep that copy, install the package that supplies {reported.name}")
     elif symptom.rule == "damaged-library":
-        yield _reinstall(owner) if owner else advice(f"Replace or delete {symptom.path}")
+        yield _managed("reinstall-package", owner) if owner else advice(f"Replace or delete {symptom.path}")
     elif symptom.rule == "isa-level":
         yield advice(f"Install a build of {owner.name if owner else name} for an older x86-64 level")
     elif symptom.rule == "execstack":
-        yield from [_update(owner)] if owner else []
+        yield update
         line = f"patchelf --clear-execstack {shlex.quote(symptom.path or '')}"
         yield command(f"If it runs no code on the stack, clear the flag: {line}", line)
     elif symptom.rule == "missing-library" and not symptom.good:
         yield advice(f"Install the package that supplies {name}")
-        yield from [_update(users_owner)] if users_owner else []
+        yield _managed("update-package", users_owner) if users_owner else None
     elif symptom.loaded:
         if not symptom.certain and owner and users_owner and owner != users_owner:
             # With no version to go by, either of the two may be the older.
             both = f"{users_owner.name} and {owner.name}"
             yield advice(f"Install releases of {both} that were built for each other")
-        yield _update(owner) if owner else advice(f"Replace {symptom.path} with a newer release")
+        yield update or advice(f"Replace {symptom.path} with a newer release")
     elif symptom.rule == "missing-symbol":
         who = users_owner.name if users_owner else name
         yield advice(f"Install the releases of its libraries that {who} was built for, or rebuild it")
 
 
-def _update(owner: Package) -> Remedy:
-    return remedy(
-        f"Update {owner.name} ({owner.manager})", Change("update-package", owner.name, owner.manager)
-    )
-
-
-def _reinstall(owner: Package) -> Remedy:
-    change = Change("reinstall-package", owner.name, owner.manager)
-    return remedy(f"Reinstall {owner.name} ({owner.manager})", change)
+def _managed(kind: Literal["update-package", "reinstall-package"], package: Package) -> Remedy:
+    summary = f"{kind.removesuffix('-package').capitalize()} {package.name} ({package.manager})"
+    return remedy(summary, Change(kind, package.name, package.manager))

@@ -6,9 +6,8 @@ import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import Literal
 
-from envaudit.audit.findings import advice, finding
+from envaudit.audit.findings import advice, finding, refusal_evidence
 from envaudit.audit.names import stable
 from envaudit.audit.target import Target
 from envaudit.canary.demangle import demangle, without_parameters
@@ -36,10 +35,10 @@ _REASONS = {
 }
 
 
-def load_failure(fault: Fault, remedies: Iterable[Remedy]) -> Finding:
+def load_failure(fault: Fault, remedies: Iterable[Remedy | None]) -> Finding:
     """The finding of whichever rule the fault falls under, before any trial."""
     symptom, evidence = fault.example, list(_evidence(fault))
-    sentences = [_what_happens(fault), _what_would_work(fault)]
+    sentences = [_what_happens(fault.symptoms), _what_would_work(fault)]
     if edge := symptom.case.edge:
         sentences.append(f"{os.path.basename(edge.open.by or '')} opens {symptom.case.label} {edge.purpose}.")
     count = 0
@@ -193,16 +192,16 @@ def _wanted(symptoms: Sequence[Symptom]) -> str:
     return listed([*shown, *names[_SYMBOLS_EACH:]], 2)
 
 
-def _what_happens(fault: Fault) -> str:
-    symptom = fault.example
-    failure = symptom.failures[0]
+def _what_happens(symptoms: Sequence[Symptom]) -> str:
+    symptom, failure = symptoms[0], symptoms[0].failures[0]
     who = os.path.basename(failure.requester.path) if failure.requester else symptom.case.label
-    wanted = _wanted(fault.symptoms)
+    wanted = _wanted(symptoms)
     if symptom.loaded and symptom.is_foreign_libc:
         reason = failure.message.rpartition(": ")[2]
         return f"{symptom.path} is loaded {_how_found(symptom.loaded)}, but {reason}."
     if symptom.loaded and symptom.reported:
-        return f"{symptom.path} is loaded {_how_found(symptom.loaded)}, but {_lack(symptom.reported, who)}."
+        reason = _what_happens([symptom.reported])
+        return f"{symptom.path} is loaded {_how_found(symptom.loaded)}, but cannot work. {reason}"
     if symptom.loaded and not symptom.certain:
         return f"{who} uses {wanted}, and seems to be built for another release of {symptom.path}."
     if symptom.loaded:
@@ -220,16 +219,6 @@ def _what_happens(fault: Fault) -> str:
     if symptom.lacks_link and symptom.good and symptom.good.place:
         return f"{who} needs {symptom.name}, and no file has that name."
     return f"{who} needs {symptom.name}, which is in none of the places that the loader searches."
-
-
-def _lack(reported: Symptom, who: str) -> str:
-    """Why the copy that won cannot itself load."""
-    if reported.rule == "missing-library":
-        return f"{who} needs {reported.name}, which cannot be found"
-    if reported.failures[0].kind not in ("missing-version", "missing-symbol"):
-        return f"the loader refuses {reported.failures[0].message}"
-    lacking = f"{os.path.basename(reported.name)} lacks" if reported.loaded else "nothing defines"
-    return f"{who} needs {_wanted([reported])}, which {lacking}"
 
 
 def _what_would_work(fault: Fault) -> str:
@@ -289,10 +278,7 @@ def _evidence(fault: Fault) -> Iterator[Evidence]:
 
 
 def _edge(symptom: Symptom, failure: Failure) -> Evidence:
-    source = failure.requester.path if failure.requester else None
-    text = failure.message
-    if source and failure.kind in ("missing-library", "wrong-class", "bad-file"):
-        text += f" (needed by {source})"
-    target = symptom.path if symptom.certain else None
-    kind: Literal["binding", "load"] = "binding" if failure.kind == "missing-symbol" else "load"
-    return Evidence(kind, text, source, target, failure.name, bad=True)
+    edge = replace(refusal_evidence(failure), target=symptom.path if symptom.certain else None)
+    if edge.source and failure.kind in ("missing-library", "wrong-class", "bad-file"):
+        return replace(edge, text=f"{edge.text} (needed by {edge.source})")
+    return replace(edge, kind="binding") if failure.kind == "missing-symbol" else edge

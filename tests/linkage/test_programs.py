@@ -153,6 +153,21 @@ def test_a_preload_that_is_gone_is_a_warning(tmp_path):
     assert cures(found) == [("remove-entry", "LD_PRELOAD", str(tmp_path / "gone.so"))]
 
 
+def test_a_preload_that_lacks_a_symbol_is_cured_by_leaving_it_out(tmp_path):
+    hook = library(tmp_path / "libhook.so", uses=[Sym("gone", use="data")])
+    found = only(linkage(program(tmp_path / "app"), env={"LD_PRELOAD": hook}), "missing-symbol")
+    assert cures(found) == [("remove-entry", "LD_PRELOAD", str(hook))]
+
+
+def test_the_cure_for_a_newer_processors_copy_is_tried_with_the_good_one(tmp_path):
+    fast = library(tmp_path / "fast/libdep.so.1", x86_level=5)
+    good = library(tmp_path / "lib/libdep.so.1")
+    app = program(tmp_path / "app", [good.name], runpath=good.parent)
+    found = only(linkage(app, env={"LD_LIBRARY_PATH": fast.parent}), "isa-level")
+    assert cures(found)[0] == ("remove-entry", "LD_LIBRARY_PATH", str(fast.parent))
+    assert [each.name for each in found.remedies[0].experiments[0].recipe.opens] == [str(good)]
+
+
 def test_a_library_for_a_newer_processor_is_refused(tmp_path):
     # No processor has a level 5, so this holds wherever the test runs.
     library(tmp_path / "libdep.so.1", x86_level=5)

@@ -46,7 +46,7 @@ class Copies:
     """Looks in a target's own files as well as in the places that the linker model knows."""
 
     def __init__(self, linker: Linker, target: Target) -> None:
-        self._linker, self._target, self._root = linker, target, linker.root
+        self.linker, self._target, self._root = linker, target, linker.root
         self._search_folders = functools.lru_cache(1)(_search_folders)
         self._glob = functools.cache(linker.root.glob)
         self._listing = functools.cache(lambda folder: frozenset(linker.root.listdir(folder)))
@@ -61,7 +61,7 @@ class Copies:
         ]
         places += [
             (path, Place("cache", loader.cache_path))
-            for path in self._linker.cached_paths(name, loader.machine)
+            for path in self.linker.cached_paths(name, loader.machine)
         ]
         folders = self._search_folders(process)
         others = [f"{folder}/{name}" for folder in folders if name in self._listing(folder)]
@@ -91,13 +91,12 @@ class Copies:
         What an RPATH finds is the application's own, and is meant to win.
         """
         source = library.place.source if library.place else None
-        local = source == "cache" and library.path.startswith("/usr/local/")
         name = (library.role == "preload" and library.elf.soname) or library.name
-        if "/" in name or not (library.role == "preload" or source == _PATH or local):
+        if "/" in name or not (library.role == "preload" or source == _PATH or is_local(library)):
             return None
         for copy in self.working(name, process, library.loaded_by, besides=library.path):
             if copy.place and works(
-                self._linker.supposing(process.scenario, machine, library.name, copy.path)
+                self.linker.supposing(process.scenario, machine, library.name, copy.path)
             ):
                 return copy
         return None
@@ -106,7 +105,7 @@ class Copies:
         """A file with this SONAME in a searched folder, to which only the link is missing."""
         places = {a.place.folder: a.place for a in reversed(process.candidates("any", requester))}
         for path in self._searched(f"{glob.escape(name)}.*", process, requester):
-            if (elf := self._linker.readable(path)) and elf.soname == name and not is_stub(elf):
+            if (elf := self.linker.readable(path)) and elf.soname == name and not is_stub(elf):
                 return Copy(elf, path, places.get(os.path.dirname(path)))
         return None
 
@@ -114,7 +113,7 @@ class Copies:
         """The same library under other SONAMEs, as an upgrade leaves it."""
         wanted = family(name)
         paths = self._searched(f"{glob.escape(wanted)}*.so*", process, requester)
-        files = (self._linker.readable(path) for path in paths if family(path) == wanted)
+        files = (self.linker.readable(path) for path in paths if family(path) == wanted)
         machine = process.loader.machine if process.loader else None
         return [elf for elf in dict.fromkeys(files) if elf and elf.machine == machine and elf.soname != name]
 
@@ -124,11 +123,11 @@ class Copies:
 
     def _searched(self, pattern: str, process: Process, requester: Loaded | None) -> Iterator[str]:
         folders = [a.place.folder for a in process.candidates("any", requester) if a.place.source != "cache"]
-        for folder in dict.fromkeys([*folders, *self._linker.configured_folders]):
+        for folder in dict.fromkeys([*folders, *self.linker.configured_folders]):
             yield from self._glob(f"{glob.escape(folder)}/{pattern}")
 
     def _off_path(self, name: str) -> tuple[str, ...]:
-        folders = (*self._linker.configured_folders, *self._linker.customary_folders, *self._bundle_folders)
+        folders = (*self.linker.configured_folders, *self.linker.customary_folders, *self._bundle_folders)
         return (
             *(f"{folder}/{name}" for folder in folders if name in self._listing(folder)),
             *self.scanned(name),
@@ -142,7 +141,7 @@ class Copies:
     def _scanned(self) -> dict[str, list[str]]:
         found: dict[str, list[str]] = {}
         for path in self._target.files:
-            if (elf := self._linker.readable(path)) and elf.kind == "library":
+            if (elf := self.linker.readable(path)) and elf.kind == "library":
                 for name in {elf.soname or "", os.path.basename(path)}:
                     found.setdefault(name, []).append(path)
         return found
@@ -168,6 +167,12 @@ def _search_folders(process: Process) -> list[str]:
     if searcher := process.searcher:
         folders += [place.folder for obj in objects for place in searcher.own_places(obj.elf, obj.opened_as)]
     return list(dict.fromkeys(folders))
+
+
+def is_local(library: Loaded) -> bool:
+    """Whether the linker cache supplied it from /usr/local, where `make install` leaves libraries."""
+    cached = library.place is not None and library.place.source == "cache"
+    return cached and library.path.startswith("/usr/local/")
 
 
 def driver_libraries() -> dict[str, str]:

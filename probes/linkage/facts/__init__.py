@@ -73,7 +73,7 @@ def gather(reader: Reader, target: Target) -> Facts:
         replaced=None if target.pid is None else _replaced(reader.root, target.pid),
         wrapper_env=_wrapper_env(reader, target),
     )
-    context = Context(linker, target, copies)
+    context = Context(target, copies)
     # A folder may give thousands of processes, so only those that are needed again are kept.
     failing: list[Case] = []
     importable: list[Case] = []
@@ -89,8 +89,8 @@ def gather(reader: Reader, target: Target) -> Facts:
         # A package may hold variants of a library that it opens by hand, and those never meet.
         elif target.kind == "python" and not case.by_hand:
             importable.append(case)
-    graded = [each for case in failing for each in _graded(linker, copies, context, facts, case)]
-    graded += [(symptom, "warning") for symptom in symptoms_together(linker, copies, importable)]
+    graded = [each for case in failing for each in _graded(copies, context, facts, case)]
+    graded += [(symptom, "warning") for symptom in symptoms_together(copies, importable)]
     facts.faults.extend(_with_other_releases(copies, fault) for fault in group(graded))
     sides = (path for fault in facts.faults for path in (fault.example.path, fault.example.user))
     facts.owners.update(reader.owners.of(path for path in sides if path and os.path.isabs(path)))
@@ -114,11 +114,9 @@ def _record(facts: Facts, copies: Copies, case: Case) -> None:
             facts.libraries[name] = obj.path, tuple(c.elf.path for c in others if c.elf is not obj.elf)
 
 
-def _graded(
-    linker: Linker, copies: Copies, context: Context, facts: Facts, case: Case
-) -> Iterator[tuple[Symptom, Severity]]:
+def _graded(copies: Copies, context: Context, facts: Facts, case: Case) -> Iterator[tuple[Symptom, Severity]]:
     """The case's symptoms that are faults. What cannot be judged is added to the facts."""
-    for symptom in symptoms_of(linker, copies, case):
+    for symptom in symptoms_of(copies, case):
         if not symptom.certain and case.kind == "library":
             facts.undefined.setdefault(symptom.user, set()).update(f.name for f in symptom.failures)
         severity = context.severity(symptom)
@@ -127,7 +125,7 @@ def _graded(
         elif severity == "info":
             yield symptom, severity
         elif severity:
-            yield from ((each, severity) for each in blaming_overrides(linker, copies, symptom))
+            yield from ((each, severity) for each in blaming_overrides(copies, symptom))
 
 
 def _with_other_releases(copies: Copies, fault: Fault) -> Fault:

@@ -100,7 +100,7 @@ def _identities(failures: Iterable[Failure]) -> set[tuple[str | None, ...]]:
     return {(f.kind, f.name, f.version, f.requester.name if f.requester else None) for f in failures}
 
 
-def symptoms_of(linker: Linker, copies: Copies, case: Case) -> Iterator[Symptom]:
+def symptoms_of(copies: Copies, case: Case) -> Iterator[Symptom]:
     unmet: dict[Loaded, list[Failure]] = {}
     unattributed: dict[Loaded, list[Failure]] = {}
     own = case.failures
@@ -109,7 +109,7 @@ def symptoms_of(linker: Linker, copies: Copies, case: Case) -> Iterator[Symptom]
         own = tuple(failure for failure in own if failure not in mismatch.failures)
     for failure in own:
         if failure.kind not in ("missing-version", "missing-symbol") or failure.requester is None:
-            yield _refusal(linker, copies, case, failure)
+            yield _refusal(copies, case, failure)
             continue
         # A version names the library that should have had it.
         objects = (*failure.requester.needs.values(), *case.process.objects)
@@ -130,27 +130,20 @@ def symptoms_of(linker: Linker, copies: Copies, case: Case) -> Iterator[Symptom]
             name, path = (likely.name, likely.path) if likely else (requester.name, None)
             yield Symptom("missing-symbol", case, tuple(left), name, path, likely, certain=False)
     for provider, failures in unmet.items():
-        yield _too_old(linker, copies, case, provider, tuple(failures))
+        yield _too_old(copies, case, provider, tuple(failures))
 
 
 def _foreign_libc(copies: Copies, case: Case) -> Symptom | None:
     """A C library of another release than the loader, with all the failures that follow from that."""
     first = next((failure for failure in case.failures if failure.kind == "foreign-libc"), None)
-    if not first or not (loader := case.process.loader):
+    if first is None:
         return None
     libc = case.process.names["libc.so.6"]
     following = [f for f in case.failures if f is not first and (f.path == libc.path or f.requester is libc)]
     others = copies.working("libc.so.6", case.process, libc.loaded_by)
-    good = next((copy for copy in others if _is_of_release(copy.elf, loader.version)), None)
+    good = next((copy for copy in others if _is_accepted(copy.elf, first, case.process)), None)
     rule = "shadowed-library" if good and good.place else first.rule
     return Symptom(rule, case, (first, *following), libc.name, libc.path, libc, good)
-
-
-def _is_of_release(libc: ElfFile, release: tuple[int, int]) -> bool:
-    try:
-        return release_of(libc) == release
-    except ElfError:
-        return False
 
 
 def _likely_provider(requester: Loaded, failures: Sequence[Failure]) -> Loaded | None:
@@ -190,9 +183,7 @@ def _only_unused(requester: Loaded, failures: Sequence[Failure]) -> Loaded | Non
     return unused[0] if len(unused) == 1 else None
 
 
-def _too_old(
-    linker: Linker, copies: Copies, case: Case, provider: Loaded, failures: tuple[Failure, ...]
-) -> Symptom:
+def _too_old(copies: Copies, case: Case, provider: Loaded, failures: tuple[Failure, ...]) -> Symptom:
     requester = failures[0].requester
     needs = requester.needs.items() if requester else ()
     name = next((name for name, needed in needs if needed is provider), provider.name)
@@ -201,7 +192,7 @@ def _too_old(
     from_system = provider.place and provider.place.source in ("cache", "default")
     if good and good.place:
         rule = "shadowed-library"
-    elif good and from_system and _ldconfig_finds(linker, good):
+    elif good and from_system and _ldconfig_finds(copies.linker, good):
         rule = "stale-cache"
     else:
         rule = "missing-version" if any(f.kind == "missing-version" for f in failures) else "missing-symbol"
@@ -215,7 +206,7 @@ def _ldconfig_finds(linker: Linker, copy: Copy) -> bool:
     return bool(named) and linker.root.realpath(copy.folder) in folders
 
 
-def _refusal(linker: Linker, copies: Copies, case: Case, failure: Failure) -> Symptom:
+def _refusal(copies: Copies, case: Case, failure: Failure) -> Symptom:
     """A library that the loader cannot find, or finds and refuses."""
     rule, name, requester, process = failure.rule, failure.name, failure.requester, case.process
     if failure in process.ignored:
@@ -228,7 +219,11 @@ def _refusal(linker: Linker, copies: Copies, case: Case, failure: Failure) -> Sy
     if rule == "missing-library" and "/" not in name:
         if not good or os.path.basename(good.path) != name:
             good = copies.unlinked(name, process, requester) or good
-        if good and _ldconfig_finds(linker, good) and not (requester and "nodeflib" in requester.elf.flags):
+        if (
+            good
+            and _ldconfig_finds(copies.linker, good)
+            and not (requester and "nodeflib" in requester.elf.flags)
+        ):
             rule = "stale-cache"
     return Symptom(rule, case, (failure,), name, failure.path, good=good)
 
@@ -236,6 +231,8 @@ def _refusal(linker: Linker, copies: Copies, case: Case, failure: Failure) -> Sy
 def _is_accepted(elf: ElfFile, failure: Failure, process: Process) -> bool:
     """Whether this copy is free of what the loader refused in the other."""
     try:
+        if failure.kind == "foreign-libc":
+            return process.loader is not None and release_of(elf) == process.loader.version
         if failure.kind == "isa-level":
             return process.searcher is not None and elf.x86_level <= (process.searcher.cpu.level or 1)
         if failure.kind == "execstack":
@@ -245,7 +242,7 @@ def _is_accepted(elf: ElfFile, failure: Failure, process: Process) -> bool:
         return False
 
 
-def blaming_overrides(linker: Linker, copies: Copies, symptom: Symptom) -> Iterator[Symptom]:
+def blaming_overrides(copies: Copies, symptom: Symptom) -> Iterator[Symptom]:
     """The symptom, with a new one in place of the failures that come with a copy which hides a good one.
 
     The loader complains of what such a copy needs, but the copy is at fault.
@@ -267,16 +264,16 @@ def blaming_overrides(linker: Linker, copies: Copies, symptom: Symptom) -> Itera
         yield replace(symptom, failures=left)
 
 
-def symptoms_together(linker: Linker, copies: Copies, working: Sequence[Case]) -> Iterator[Symptom]:
+def symptoms_together(copies: Copies, working: Sequence[Case]) -> Iterator[Symptom]:
     """Those of extension modules that each load alone, and fail once another has been imported."""
     try:
-        yield from _taken_sonames(linker, copies, working)
-        yield from _static_tls(linker, copies, [case for case in working if case.kind == "module"])
+        yield from _taken_sonames(copies, working)
+        yield from _static_tls(copies, [case for case in working if case.kind == "module"])
     except ElfError:
         return
 
 
-def _taken_sonames(linker: Linker, copies: Copies, working: Sequence[Case]) -> Iterator[Symptom]:
+def _taken_sonames(copies: Copies, working: Sequence[Case]) -> Iterator[Symptom]:
     """The first copy to be loaded under a SONAME serves the whole process."""
     users: dict[str, dict[ElfFile, list[Case]]] = {}
     for case in working:
@@ -289,19 +286,19 @@ def _taken_sonames(linker: Linker, copies: Copies, working: Sequence[Case]) -> I
                 continue
             rivals = [other for other in by_copy if other is not taken and not identical(other, taken)]
             for case in (case for other in rivals for case in by_copy[other]):
-                for symptom in symptoms_of(linker, copies, _after(linker, [first], case)):
+                for symptom in symptoms_of(copies, _after(copies.linker, [first], case)):
                     if symptom.path == taken.path and symptom.good:
                         yield replace(symptom, rule="duplicate-library")
 
 
-def _static_tls(linker: Linker, copies: Copies, modules: Sequence[Case]) -> Iterator[Symptom]:
+def _static_tls(copies: Copies, modules: Sequence[Case]) -> Iterator[Symptom]:
     """The space that start-up leaves is shared by all that is imported later."""
     earlier: list[Case] = []
     counted: set[ElfFile] = set()
     for case in modules:
         takers = {o.elf for o in case.objects if o.batch.open and o.elf.tls and "static-tls" in o.elf.flags}
         if takers - counted:
-            for symptom in symptoms_of(linker, copies, _after(linker, earlier, case)):
+            for symptom in symptoms_of(copies, _after(copies.linker, earlier, case)):
                 if symptom.rule == "static-tls":
                     yield symptom
                     return

@@ -20,8 +20,9 @@ _EXITS = {"exit", "_exit", "quit", "abort"}
 
 
 def how_imported(root: Root, module: str) -> Literal["always", "guarded", "on demand"]:
-    """Along with its package; else by code that can carry on; else only when someone asks for it."""
-    sources = {path: root.read_text(path, SOURCE_LIMIT) or "" for path in _sources_around(root, module)}
+    """Whether its package always imports it, can carry on without it, or imports it only when asked to."""
+    paths = (f"{folder}/{name}" for folder in _packages_around(root, module) for name in root.listdir(folder))
+    sources = {path: root.read_text(path, SOURCE_LIMIT) or "" for path in paths if path.endswith(".py")}
     names, guarded = [_name(module)], False
     # A file that imports it plainly stands for it, as numpy's multiarray.py does for _multiarray_umath.
     for name in names:
@@ -72,11 +73,6 @@ def _packages_around(root: Root, module: str) -> Iterator[str]:
         folder = os.path.dirname(folder)
 
 
-def _sources_around(root: Root, module: str) -> Iterator[str]:
-    for folder in _packages_around(root, module):
-        yield from (f"{folder}/{name}" for name in root.listdir(folder) if name.endswith(".py"))
-
-
 @functools.lru_cache(64)
 def _parsed(text: str) -> ast.AST:
     try:
@@ -121,9 +117,8 @@ def _states(node: ast.AST, matches: Callable[[ast.AST], bool], state: str) -> se
         return branches[0] | branches[1]
     state = "conditional" if isinstance(node, ast.FunctionDef) and state == "bare" else state
     guarded = node.body if isinstance(node, ast.Try | ast.With) and _guards(node) else []
-    return within(guarded, "guarded") | within(
-        (n for n in ast.iter_child_nodes(node) if n not in guarded), state
-    )
+    others = (child for child in ast.iter_child_nodes(node) if child not in guarded)
+    return within(guarded, "guarded") | within(others, state)
 
 
 def _guards(node: ast.Try | ast.With) -> bool:

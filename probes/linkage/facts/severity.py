@@ -13,7 +13,6 @@ from envaudit.audit.cause.copies import Copies, driver_vendor
 from envaudit.audit.names import family, is_bundled, stem
 from envaudit.audit.target import Target
 from envaudit.host.devices import gpus
-from envaudit.linker import Linker
 from envaudit.report.records import Severity
 from envaudit.scenario import Scenario
 
@@ -57,8 +56,9 @@ _OTHER_SYSTEM = Unknown("built for another C library or operating system")
 class Context:
     """How a target's files are meant to be loaded. `add` all its cases before asking for a `severity`."""
 
-    def __init__(self, linker: Linker, target: Target, copies: Copies) -> None:
-        self._linker, self._root, self._target, self._copies = linker, linker.root, target, copies
+    def __init__(self, target: Target, copies: Copies) -> None:
+        self._linker, self._root = copies.linker, copies.linker.root
+        self._target, self._copies = target, copies
         self._whole_system = _SHARED.fullmatch(os.path.normpath(target.name or "/")) is not None
         self._has_loader = cache(self._holds_a_loader)
         self._launchers = cache(self._read_launchers)
