@@ -32,7 +32,8 @@ def test_condas_old_libstdcxx_hides_the_systems_from_pocl():
     assert (found["key"], found["verdict"]) == ("linkage.shadowed-library:libstdc++.so.6", "confirmed")
     owners = {culprit["package"]["name"] for culprit in found["culprits"] if culprit["package"]}
     assert {"libstdcxx-ng", "libstdc++6", "libpocl2"} <= owners
-    assert changes(remedies_tested(found)) == [("prepend-entry", "LD_PRELOAD")]
+    first, *others = changes(remedies_tested(found))
+    assert (first, [kind for kind, _ in others]) == (("prepend-entry", "LD_PRELOAD"), ["load-first"])
     assert not any("LD_LIBRARY_PATH" in remedy["summary"] for remedy in found["remedies"])
     preload = remedies_tested(found)[0]["changes"][0]
     assert preload["while_older"].startswith(str(prefix))
