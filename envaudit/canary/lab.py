@@ -175,10 +175,11 @@ class Lab:
         )
 
     def finished(self) -> list[tuple[Canary, Outcome]]:
-        """Every run so far, repeats included."""
+        """Every run so far, repeats included. One that lost a device that it `expects` has failed."""
         with self._lock:
             runs = list(self._runs.items())
-        return [(canary, run.result()) for (canary, _), run in runs if run.done() and not run.exception()]
+        done = [(canary, run.result()) for (canary, _), run in runs if run.done() and not run.exception()]
+        return [(canary, _judged(outcome, canary.expects)) for canary, outcome in done]
 
     def _attempt(self, canary: Canary, number: int) -> Outcome:
         fresh: Future[Outcome] = Future()

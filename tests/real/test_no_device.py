@@ -89,8 +89,10 @@ def test_a_variable_that_chooses_devices_is_never_unset_where_a_gpu_could_start(
         load=f'if (!getenv("POCL_DEVICES")) fclose(fopen("{tmp_path}/unset", "w"))',
         device='(getenv("POCL_DEVICES") ? 0 : CL_DEVICE_TYPE_CPU)',
     )
-    variables = icd.using(icd.vendor_folder(tmp_path / "vendors", choosy=vendor), POCL_DEVICES="none")
-    answer = scan_with("opencl", {"/dev/kfd": "/dev/null"} if has_gpu else {}, **variables)
+    mounts = {"/etc/OpenCL/vendors": icd.vendor_folder(tmp_path / "vendors", choosy=vendor)}
+    if has_gpu:
+        mounts["/dev/kfd"] = "/dev/null"
+    answer = scan_with("opencl", mounts, OCL_ICD_VENDORS=None, POCL_DEVICES="none")
     told = [] if has_gpu else [("opencl.bad-setting:POCL_DEVICES", "info")]
     assert [(finding["key"], finding["severity"]) for finding in answer["findings"]] == told
     assert (tmp_path / "unset").exists() != has_gpu
