@@ -230,7 +230,7 @@ def changes_that_give_a_device(audit: Audit, stack: Stack, *, selectors: bool) -
         canary = None if audit.lab.closed_because else after(audit, stack, changes)
         return bool(canary and audit.lab.run(canary).passed and audit.lab.run(canary).devices)
 
-    return _fewest(_candidates(stack, selectors=selectors), gives_device)
+    return _fewest(stack, gives_device, selectors=selectors)
 
 
 def changes_that_reveal_an_untried_vendor(audit: Audit, stack: Stack) -> list[Change]:
@@ -243,14 +243,18 @@ def changes_that_reveal_an_untried_vendor(audit: Audit, stack: Stack) -> list[Ch
         chosen = stack.api.is_choice(changes)
         return any(closed or (vendor.gpu and chosen) for vendor in stack.revealed_by(changes))
 
-    return _fewest(_candidates(stack, selectors=True), reveals)
+    return _fewest(stack, reveals, selectors=True)
 
 
-def _fewest(pool: Sequence[Candidate], works: Callable[[Sequence[Change]], bool]) -> list[Change]:
+def _fewest(stack: Stack, works: Callable[[Sequence[Change]], bool], *, selectors: bool) -> list[Change]:
+    """Of several cures, the one that brings in the fewest other vendors is nearest to the cause."""
+
     def run(absent: Absent) -> Attempt:
         return Attempt(bool(absent) and works([each.off for each in absent]), manner=None, crashed=False)
 
-    return [each.off for cure in search(pool, run).cures[:1] for each in cure]
+    found = search(_candidates(stack, selectors=selectors), run)
+    cures = ([each.off for each in cure] for cure in found.cures)
+    return min(cures, key=lambda changes: len(stack.revealed_by(changes)), default=[])
 
 
 def _candidates(stack: Stack, *, selectors: bool) -> list[Candidate]:

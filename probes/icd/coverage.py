@@ -56,7 +56,7 @@ def of_survey(survey: VendorSurvey) -> Iterator[Result]:
             untried[outcome.detail, outcome.gap].append(member.label)
         elif layer and outcome.passed and not outcome.devices:
             untried["a layer needs a device to work on", "no-hardware"].append(member.label)
-        elif limits and has_no_device(outcome):
+        elif limits and has_no_device(outcome) and (member.gpu or not member.needs_gpu):
             # A driver that runs short of memory or threads often just lists no device.
             untried[f"no device was offered under {limits}, which may be why", "partial"].append(member.label)
         else:

@@ -67,6 +67,11 @@ def test_a_choice_that_leaves_no_device_is_told_and_is_no_pass(probe, variables)
     assert not any("as a layer" in done["summary"] for done in answer["checked"])
 
 
+def test_of_two_choices_the_one_that_silences_the_chosen_vendor_is_named(tmp_path):
+    variables = icd.using(icd.vendor_folder(tmp_path, pocl=icd.POCL), POCL_DEVICES="cuda")
+    assert scan_with("opencl", {}, **variables).one("opencl")["key"] == "opencl.bad-setting:POCL_DEVICES"
+
+
 def test_no_variable_is_blamed_where_there_is_no_driver_anyway(tmp_path):
     answer = scan_with("vulkan", {"/usr/share/vulkan/icd.d": tmp_path}, XDG_DATA_DIRS=tmp_path)
     assert (answer.status, answer["findings"]) == (0, [])

@@ -37,6 +37,8 @@ class Vendor:
     has_entry_point: bool
     gpu: bool
     """It may reach a GPU of this machine."""
+    needs_gpu: bool
+    """It is known to have no software device."""
     injected: bool
     """A container runtime adds its library, and only together with a GPU."""
 
@@ -98,6 +100,7 @@ class Resolver:
             failure=failure,
             has_entry_point=bool(entry.layer) or not opened or self._has_entry_point(opened),
             gpu=may_reach_gpu(root, family, path),
+            needs_gpu=bool(family.get("nodes")) and not family.get("software"),
             injected=family.get("injected", False),
         )
 
