@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 from envaudit.audit.pages import RulePage, all_pages
-from envaudit.triage.pages import cause_pages
+from envaudit.triage import cause_pages
 
 _OPENING = """# The rules
 

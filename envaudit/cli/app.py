@@ -12,7 +12,7 @@ import typer
 from ..errors import AuditError
 from ..host.state import close_state
 from ..version import VERSION
-from .bundle import unbundled
+from .common import unbundled
 from .output import complain, complain_of_defect
 
 # Each is a module here, with a function `command` and, if it needs them, Click's `SETTINGS`.

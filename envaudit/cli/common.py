@@ -1,14 +1,52 @@
 """The options that commands share. Ask for a group by its type: `options: ScanOptions, output: Reporting`."""
 
-from dataclasses import replace
+import functools
+import inspect
+import typing
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from enum import Enum
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from ..audit.options import DEFAULT_TIMEOUT, Options
-from .bundle import Bundle
+from ..report.words import printable
 from .output import Output
+
+
+@dataclass(frozen=True)
+class Bundle:
+    """A group of options, which Typer has no notion of.
+
+    In `Annotated[T, Bundle(build)]`, `build` takes the options and gives the value.
+    """
+
+    build: Callable[..., Any]
+
+
+def unbundled(command: Callable[..., Any]) -> Callable[..., Any]:
+    """The command, with a signature in which each bundle is replaced by its options."""
+    own: list[inspect.Parameter] = []
+    bundles: dict[str, tuple[Callable[..., Any], list[inspect.Parameter]]] = {}
+    for parameter in inspect.signature(command, eval_str=True).parameters.values():
+        marks = [mark for mark in typing.get_args(parameter.annotation) if isinstance(mark, Bundle)]
+        if marks:
+            build = unbundled(marks[0].build)
+            bundles[parameter.name] = build, list(inspect.signature(build).parameters.values())
+        else:
+            own.append(parameter)
+
+    @functools.wraps(command)
+    def call(**values: Any) -> Any:
+        for name, (build, options) in bundles.items():
+            values[name] = build(**{option.name: values.pop(option.name) for option in options})
+        return command(**values)
+
+    flat = own + [option for _, options in bundles.values() for option in options]
+    call.__signature__ = inspect.Signature([p.replace(kind=p.KEYWORD_ONLY) for p in flat])  # type: ignore[attr-defined]
+    call.__annotations__ = {parameter.name: parameter.annotation for parameter in flat}
+    return call
 
 
 class Format(str, Enum):
@@ -90,7 +128,7 @@ def _showing(
     context: typer.Context,
     format_name: Annotated[
         Format, typer.Option("--format", case_sensitive=False, help="The report's format.")
-    ] = (Format.TEXT),
+    ] = Format.TEXT,
     output: OutputFile = None,
     verbose: Annotated[bool, typer.Option("--verbose", "-v", help="Show every detail.")] = False,
     redact: Annotated[
@@ -104,9 +142,7 @@ def _showing(
     debug: Annotated[bool, typer.Option("--debug", help="Log each canary and each decision.")] = False,
 ) -> Output:
     if debug:
-        from .debug import start_logging
-
-        start_logging()
+        _start_logging()
     shown = Output.of(context, format_name.value, output, verbose)
     return replace(shown, redact=format_name is Format.MARKDOWN if redact is None else redact)
 
@@ -137,3 +173,20 @@ def _output(
 ScanOptions = Annotated[Options, Bundle(_scan_options)]
 """All the options of `scan`. The command adds its targets."""
 Reporting = Annotated[Output, Bundle(_output)]
+
+
+def _start_logging() -> None:
+    """For `--debug`: log each canary and each decision on standard error."""
+    import logging
+
+    from ..report.credentials import mask
+
+    class Formatter(logging.Formatter):
+        def format(self, record: logging.LogRecord) -> str:
+            return printable(mask(super().format(record)))
+
+    handler = logging.StreamHandler()
+    handler.setFormatter(Formatter("%(relativeCreated)6d ms %(module)s: %(message)s"))
+    logger = logging.getLogger("envaudit")
+    logger.addHandler(handler)
+    logger.setLevel(logging.DEBUG)

@@ -40,7 +40,7 @@ def command(
 
     names = arguments or []
     if hooks:
-        from ..history.hook.run import last_change
+        from ..history.hook import last_change
 
         _refuse_extras("--hooks", bool(names) or save or replace(options, root="/") != Options())
         output.deliver(compare(*last_change(hook_folder(os.environ), options.root)))
@@ -58,7 +58,7 @@ def command(
 def _with_now(options: Options, names: list[str]) -> "tuple[Report, Report]":
     from ..audit.scanner import scan
     from ..history.reading import read_report
-    from ..history.rescan import options_of, saved_and_now
+    from ..history.store import options_of, saved_and_now
 
     with progress() as on_start:
         if not any(map(_is_report, names)):

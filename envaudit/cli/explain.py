@@ -18,7 +18,7 @@ def command(
     import difflib
 
     from ..audit.pages import all_pages
-    from ..triage.pages import cause_pages
+    from ..triage import cause_pages
 
     pages = all_pages() | cause_pages()
     name = (rule or "").partition(":")[0].lower()

@@ -33,15 +33,14 @@ def command(
 
     started, folder = time.monotonic(), hook_folder(os.environ)
     try:
-        from ..history.hook.run import after_boot, after_transaction
+        from ..history.hook import after_boot, after_transaction
         from ..report.words import printable
 
         root = os.path.abspath(root)
         os.chdir("/")
         for line in after_boot(folder, root) if boot else after_transaction(folder, root, started + seconds):
-            print(
-                f"envaudit: {printable(mask(line))}".encode("ascii", "backslashreplace").decode(), flush=True
-            )
+            text = printable(mask(line)).encode("ascii", "backslashreplace").decode()
+            print(f"envaudit: {text}", flush=True)
         (folder / _ERROR_LOG).unlink(missing_ok=True)
     except Exception as error:
         import traceback

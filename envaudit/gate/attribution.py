@@ -1,13 +1,28 @@
-"""Which of the probes' findings in the overlay the new packages have caused."""
+"""From the probes' findings in the overlay to a packager's: which stay, how severe, with what advice."""
 
 from __future__ import annotations
 
+import contextlib
+import fnmatch
 import os
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 
+from ..audit.findings import remedy
+from ..audit.merge import targets_of
+from ..audit.names import is_bundled, module_name
+from ..audit.probe_names import FLOATING_POINT_PROBES, LINKAGE
+from ..audit.target import Target
+from ..audit.targets import Loading
+from ..audit.targets.modules import python_target
+from ..data import read_table
+from ..elf import ElfError
+from ..host import python
 from ..host.packages import Owners
-from ..report.records import Evidence, Finding, GapKind, NotChecked
+from ..host.packages.metadata import Manager
+from ..report.records import Change, Evidence, Finding, GapKind, NotChecked
 from ..report.words import listed
+from ..scenario import Environment, Scenario
 from .dependencies import Dependencies, PossibleSource
 from .regressions import Regression, broken_consumers
 from .staging import Stage
@@ -30,9 +45,7 @@ def unavoidable(
         if old.as_owner in owners.values() and (reason := dependencies.must_move_too(old))
     }
     gaps = [
-        NotChecked(
-            "linkage", f"{package.name} has to change too, since {reason}: give its new version as well"
-        )
+        NotChecked(LINKAGE, f"{package.name} has to change too, since {reason}: give its new version as well")
         for package, reason in reasons.items()
         if package
     ]
@@ -40,6 +53,8 @@ def unavoidable(
 
 
 class Attribution:
+    """Tells which of the probes' findings in the overlay the new packages have caused."""
+
     def __init__(self, stage: Stage, dependencies: Dependencies, regressions: Sequence[Regression]) -> None:
         self._stage, self._dependencies = stage, dependencies
         self._by_library: dict[str, list[Regression]] = {}
@@ -103,7 +118,7 @@ class Attribution:
         elf = self._stage.after.linker.readable(source)
         if edge.kind != "binding" and edge.target is None:
             reason = self._dependencies.may_supply_library(package, elf, name)
-        elif finding.probe in ("fenv", "fpmode") or edge.target in added or elf is None:
+        elif finding.probe in FLOATING_POINT_PROBES or edge.target in added or elf is None:
             reason = None
         else:
             reason = self._dependencies.may_supply_symbol(package, elf)
@@ -112,3 +127,103 @@ class Attribution:
 
 def _bad(finding: Finding) -> list[Evidence]:
     return [edge for edge in finding.evidence if edge.bad and edge.source]
+
+
+def as_shipped(stage: Stage, found: Finding) -> Finding:
+    """Raises the package's own dead driver to a warning, since other machines do have a loader."""
+    is_own = any(culprit.path in stage.transaction.added for culprit in found.culprits)
+    is_dead = found.id.endswith(".vendor-dropped") and found.verdict == "predicted"
+    return replace(found, severity="warning") if is_own and is_dead and found.severity == "info" else found
+
+
+class Wheels:
+    """The wheels' files, judged as a scan of their environment judges them: by what Python would import."""
+
+    def __init__(self, stage: Stage, label: str, env: Environment) -> None:
+        self._stage, self._label = stage, label
+        self.target = self._python_target(env)
+        """The wheels' extension modules, in the interpreter that would import them."""
+        self.imported = self._imported()
+        """The wheels' files that are judged there."""
+        own = {path for path, package in stage.binaries.items() if package.manager == "pip"}
+        self._extras = {path for path in own - self.imported if not self._is_entry(path)}
+
+    def adjusted(self, findings: Iterable[Finding]) -> Iterator[Finding]:
+        """The findings less the machine's own, with those about optional plugins lowered to info."""
+        added = self._stage.transaction.added
+        for finding in findings:
+            own = {culprit.path for culprit in finding.culprits if culprit.path in added}
+            if self.target and targets_of(finding) == {self.target.name} and not own:
+                # The machine's drivers are tried in the interpreter too, and are not the wheels' doing.
+                continue
+            is_extra = finding.target == self._label and own <= self._extras and self._is_outside(finding)
+            yield replace(finding, severity="info") if own and is_extra else finding
+
+    def _is_outside(self, finding: Finding) -> bool:
+        """Whether the files lack only what they leave to the machine, as a plugin for a network card does."""
+        edges, added = [edge for edge in finding.evidence if edge.bad], self._stage.transaction.added
+        return finding.id.startswith(f"{LINKAGE}.missing-") and not any(
+            edge.source not in added or edge.target in added or is_bundled(edge.name or "") for edge in edges
+        )
+
+    def _python_target(self, env: Environment) -> Target | None:
+        side, before = self._stage.after, self._stage.python
+        # The wheels may be the first in their folder, which is then new among the sites.
+        environment = before and python.of_interpreter(side.root, before.interpreter, {})
+        if environment is None:
+            return None
+        whole = python_target(
+            side.linker, f"modules of {self._label}", environment, Scenario(side.root, env=env)
+        )
+        files, by_hand = (tuple(filter(self._is_own, paths)) for paths in (whole.files, whole.by_hand))
+        return replace(whole, files=files, by_hand=by_hand) if files or by_hand else None
+
+    def _is_own(self, path: str) -> bool:
+        package = self._stage.binaries.get(self._stage.after.root.realpath(path))
+        return package is not None and package.manager == "pip"
+
+    def _imported(self) -> set[str]:
+        if self.target is None:
+            return set()
+        side, found = self._stage.after, set[str]()
+        loading = Loading(side.linker, self.target)
+        for path in (*self.target.files, *self.target.by_hand):
+            found.add(side.root.realpath(path))
+            opened = side.linker.load(loading.scenario(path)).opened
+            found.update(obj.path for each in opened for obj in each.group)
+        return set(filter(self._is_own, found))
+
+    def _is_entry(self, path: str) -> bool:
+        """Whether it is a command or, where no Python is there to decide, looks like a module."""
+        if os.path.basename(os.path.dirname(path)) == "bin" and "-packages/" not in path:
+            return True
+        if self._stage.python is None and (module := module_name(path)):
+            with contextlib.suppress(ElfError):
+                return bool(module.tag) or self._stage.after.linker.elf(path).defines(f"PyInit_{module.name}")
+        return False
+
+
+def advised(finding: Finding, manager: Manager, *, breaks_installed: bool) -> Finding:
+    """The finding with advice for the packager first. Beside advice, only tested workarounds are kept."""
+    if finding.verdict == "cleared":
+        return finding
+    steps = _steps(finding, manager, "installed" if breaks_installed else "own")
+    remedies = [remedy(step, Change("advice", step)) for step in steps]
+    for workaround in finding.remedies:
+        if not steps:
+            remedies.append(replace(workaround, automatic=False))
+        elif workaround.tested:
+            summary = f"Until then, for users: {workaround.summary}"
+            remedies.append(replace(workaround, summary=summary, automatic=False))
+    return replace(finding, remedies=tuple(remedies))
+
+
+def _steps(finding: Finding, manager: Manager, side: str) -> list[str]:
+    """The advice in the first row that fits the finding, worded for this package manager."""
+    for row in read_table(__file__, "advice.toml")["advice"]:
+        if row.get("side", side) != side or row.get("variant", finding.variant) != finding.variant:
+            continue
+        if any(fnmatch.fnmatchcase(finding.id, pattern) for pattern in row["rules"]):
+            steps = (s if isinstance(s, str) else s.get(manager, s["other"]) for s in row["steps"])
+            return [step.replace("<key>", finding.key) for step in steps]
+    return []

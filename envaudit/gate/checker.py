@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 from ..audit import registry
 from ..audit.merge import merge
 from ..audit.options import Options
+from ..audit.probe_names import FILE_PROBES, LINKAGE, MANIFEST_PROBES
 from ..audit.scanner import Progress, scan
 from ..audit.target import Target
 from ..audit.targets import root_for
@@ -19,20 +20,15 @@ from ..host.packages import Owners
 from ..report.records import Checked, Culprit, Finding, NotChecked, Package, Report
 from ..report.words import counted, listed
 from ..scenario import Environment, Open, Scenario
-from .advice import advised
-from .attribution import INSTALLED, Attribution, unavoidable
+from .attribution import INSTALLED, Attribution, Wheels, advised, as_shipped, unavoidable
 from .clashes import clashes
-from .consumers import consumers, losses
 from .dependencies import Dependencies
+from .dropped import dropped_vendors
 from .packager_rules import combined, packager_results, to_prove
-from .regressions import Regression, regressions, suspected_consumers
+from .regressions import Regression, consumers, losses, regressions, suspected_consumers
 from .staging import Side, Stage, staged
-from .vendors import as_shipped, dropped_vendors
-from .wheels import Wheels
 
-_FILE_PROBES = ("linkage", "fenv", "fpmode")
 _ANY = "*"
-_MANIFESTS = {"opencl": "OpenCL/vendors/*", "vulkan": "vulkan/*.d/*", "egl": "glvnd/egl_vendor.d/*"}
 _LOADER_SETTINGS = re.compile(r"/etc/ld\.so\.(conf|preload)")
 
 
@@ -51,17 +47,13 @@ def check(
     base = root_for(options)
     with staged(packages, base, env, limit) as stage:
         lost = losses(stage)
-        wanted = {
-            *_FILE_PROBES,
-            *options.only,
-            *required,
-            *_stack_probes(stage, options, bool(lost.libraries)),
-        }
+        stacks = _stack_probes(stage, options, bool(lost.libraries))
+        wanted = {*FILE_PROBES, *options.only, *required, *stacks}
         probes = tuple(name for name in allowed if name in wanted or _ANY in wanted) or tuple(allowed)
         # The packager's own library path says nothing of the machines that the packages are for.
         variables = {n: v for n, v in env.items() if base.live and not n.startswith(("LD_", "PYTHON"))}
         scanner = _Scanner(stage, replace(options, only=probes), Environment(variables), progress)
-        report = _judged(stage, scanner, consumers(stage, lost))
+        report = _report(stage, scanner, consumers(stage, lost))
     scope = replace(report.scope, targets=tuple(packages))
     return replace(report, command="check", scope=scope, seconds=round(time.monotonic() - started, 3))
 
@@ -76,7 +68,7 @@ class _Scanner:
     @property
     def covers_host(self) -> bool:
         settings = filter(_LOADER_SETTINGS.match, self.stage.transaction.added)
-        return bool(set(self.options.only) - set(_FILE_PROBES)) or any(settings)
+        return bool(set(self.options.only) - set(FILE_PROBES)) or any(settings)
 
     def scan(
         self,
@@ -94,7 +86,8 @@ class _Scanner:
         return scan(self.options, env=self.env, root=side.root, targets=targets, progress=self.progress)
 
 
-def _judged(stage: Stage, scanner: _Scanner, candidates: Sequence[str]) -> Report:
+def _report(stage: Stage, scanner: _Scanner, candidates: Sequence[str]) -> Report:
+    """Scan the overlay, and keep what the packages cause. `candidates` are installed files at risk."""
     dependencies = Dependencies(stage)
     affected, gaps = unavoidable(stage, dependencies, regressions(stage, candidates))
     broken = [each for each in affected if not each.unless]
@@ -112,11 +105,13 @@ def _judged(stage: Stage, scanner: _Scanner, candidates: Sequence[str]) -> Repor
     caused += suspected_consumers([each for each in affected if each.unless])
     caused += [*clashes(stage, dependencies), *dropped_vendors(stage, dependencies)]
     results = [*own, *report.checked, *report.not_checked, *gaps, *caused]
-    results.append(Checked("linkage", _reach(len(candidates))))
+    results.append(Checked(LINKAGE, _consumers_checked(len(candidates))))
     shown = dict.fromkeys(result for result in results if not isinstance(result, Finding))
     return replace(
         report,
-        findings=_finished(stage, [result for result in caused if isinstance(result, Finding)], affected),
+        findings=_for_maintainer(
+            stage, [result for result in caused if isinstance(result, Finding)], affected
+        ),
         checked=tuple(r for r in shown if isinstance(r, Checked) and r.target != INSTALLED),
         not_checked=tuple(
             r for r in shown if isinstance(r, NotChecked) and (r.target != INSTALLED or r.kind == "blocked")
@@ -130,7 +125,7 @@ def _judged(stage: Stage, scanner: _Scanner, candidates: Sequence[str]) -> Repor
 def _stack_probes(stage: Stage, options: Options, loses_something: bool) -> Iterator[str]:
     """The probes of the host's stacks on which the packages can have an effect."""
     changed = [*stage.transaction.added, *stage.transaction.removed]
-    for probe, pattern in _MANIFESTS.items():
+    for probe, pattern in MANIFEST_PROBES.items():
         in_use = any(stage.after.root.glob(f"{top}/{pattern}") for top in ("/etc", "/usr/share"))
         if (loses_something and in_use) or fnmatch.filter(changed, f"*/{pattern}"):
             yield probe
@@ -138,14 +133,16 @@ def _stack_probes(stage: Stage, options: Options, loses_something: bool) -> Iter
         yield _ANY
 
 
-def _reach(candidates: int) -> str:
+def _consumers_checked(candidates: int) -> str:
     if not candidates:
         return "no installed file needs anything that would be taken away"
     return f"{counted(candidates, 'installed file')} that load what would change, before and after"
 
 
-def _finished(stage: Stage, findings: Sequence[Finding], broken: Sequence[Regression]) -> tuple[Finding, ...]:
-    """With the packages as they would be, and with advice for their maintainer."""
+def _for_maintainer(
+    stage: Stage, findings: Sequence[Finding], broken: Sequence[Regression]
+) -> tuple[Finding, ...]:
+    """The findings, with their files' owners after the transaction and with advice for the packager."""
     added = stage.transaction.added
     owners = Owners(stage.before.root).of({c.path for f in findings for c in f.culprits} - added.keys())
     victims = {(each.requester, each.failure.name) for each in broken}

@@ -9,16 +9,16 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ..audit.findings import finding
+from ..audit.probe_names import LINKAGE
 from ..audit.targets.files import ELF_MAGIC
 from ..host.packages.dpkg import Dpkg
 from ..host.packages.metadata import Digest, PackageInfo
-from ..host.packages.rpmheader import HeaderError
+from ..host.packages.rpm import HeaderError
 from ..report.records import Evidence, Finding, NotChecked
 from ..report.words import listed
 from .dependencies import Dependencies
-from .staging import Stage
+from .staging import Stage, destination, refers_to, rule_each_other_out
 from .store import Member
-from .transaction import destination, refers_to, rule_each_other_out
 
 _SHOWN, _CHUNK = 10, 1 << 20
 _REFUSING = ("rpm", "dpkg")
@@ -29,16 +29,15 @@ _Clash = tuple[PackageInfo, PackageInfo, str]
 
 def clashes(stage: Stage, dependencies: Dependencies) -> Iterator[Finding | NotChecked]:
     for package, conflicting in stage.transaction.left_out.items():
-        yield NotChecked(
-            "linkage",
-            f"{package} conflicts with {conflicting}, and is left out: check it apart",
-            kind="blocked",
-        )
+        reason = f"{package} conflicts with {conflicting}, and is left out: check it apart"
+        yield NotChecked(LINKAGE, reason, kind="blocked")
     pairs: dict[tuple[PackageInfo, PackageInfo], list[str]] = {}
     for new, other, path in (*_among_the_new(stage), *_with_the_installed(stage)):
         # One package for two architectures is upgraded as one, and dpkg lets Replaces settle a shared path.
-        twins = new.name == other.name and new.manager != "tree"
-        if not twins and not any(refers_to(a, a.takes_over, b) for a, b in ((new, other), (other, new))):
+        same_package = new.name == other.name and new.manager != "tree"
+        if not same_package and not any(
+            refers_to(a, a.takes_over, b) for a, b in ((new, other), (other, new))
+        ):
             pairs.setdefault((new, other), []).append(path)
     for (new, other), paths in pairs.items():
         paths.sort()

@@ -62,9 +62,7 @@ class Dependencies:
         stage, name = self._stage, os.path.basename(name)
         for other in stage.transaction.replaces:
             if self._is_set_up_by_script(other, name):
-                return PossibleSource(
-                    (f"what a scriptlet of {other.name} sets up",), "scriptlets are not run"
-                )
+                return _scriptlet(other)
         if any(match[3] for _, match in _sonames(package.requires) if match[1] == name):
             return PossibleSource(("an environment module",), "none is loaded")
         if any(os.path.basename(path) == name for path in stage.transaction.removed):
@@ -99,7 +97,7 @@ class Dependencies:
     def may_supply_files(self, package: PackageInfo, paths: Sequence[str]) -> PossibleSource | None:
         """Why files that the installed version has, and the new one lacks, may be there all the same."""
         if all(os.path.basename(path) in package.scripts for path in paths):
-            return PossibleSource((f"what a scriptlet of {package.name} sets up",), "scriptlets are not run")
+            return _scriptlet(package)
         olds = self._stage.transaction.replaces[package]
         known = {wanted.name for old in olds for dependency in old.requires for wanted in dependency.choices}
         return _declared([d for d in self._named(package) if not d.weak and d.choices[0].name not in known])
@@ -178,6 +176,10 @@ def _has_soversion_of(package: str, library: str) -> bool:
     """A package of several libraries bears their common version: libssl3 has libcrypto.so.3."""
     version = library.partition(".so.")[2]
     return bool(version and re.fullmatch(rf"lib.*(?<![\d.]){re.escape(version)}(t64)?", package))
+
+
+def _scriptlet(package: PackageInfo) -> PossibleSource:
+    return PossibleSource((f"what a scriptlet of {package.name} sets up",), "scriptlets are not run")
 
 
 def _declared(dependencies: Sequence[Dependency], gap: GapKind = "partial") -> PossibleSource | None:

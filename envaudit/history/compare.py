@@ -1,37 +1,59 @@
-"""Two reports to one, which holds the new findings and says what else has changed."""
+"""Comparing two reports: the new findings, what else has changed, and the transactions behind each."""
 
 from __future__ import annotations
 
 import datetime
 import os
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
+from ..audit.findings import command
+from ..audit.probe_names import LINKAGE
 from ..errors import AuditError
 from ..host.packages import Owners
 from ..host.root import Root
 from ..linker import Linker
 from ..report.credentials import without_credentials
-from ..report.records import Comparison, Finding, Report, Transaction
+from ..report.records import (
+    Comparison,
+    Difference,
+    Evidence,
+    Finding,
+    Package,
+    PackageChange,
+    Report,
+    Transaction,
+)
+from ..report.sections import package_change
 from ..report.status import importance
-from . import inventory
-from .blame import Blame, ChangedFiles, versions
-from .coverage import in_scope, would_have_found
-from .dropped_symbols import dropped_symbols, with_dropped
+from ..report.words import listed
+from ..scenario import Environment, Scenario
+from .differences import (
+    in_scope,
+    item_differences,
+    items_of,
+    system_differences,
+    variable_differences,
+    worsening,
+    would_have_found,
+)
+from .dropped_symbols import dropped_symbols, former_suppliers, with_dropped
 from .transactions import between
-from .worsening import worsening
 
 _WEIGHT = {"info": 0, "warning": 1, "error": 2}
 
 
 def compare(old: Report, new: Report) -> Report:
+    """The new report with only its new and worsened findings, and a `comparison` that holds the rest."""
     for report in (old, new):
         if report.comparison or report.fleet:
             raise AuditError(f"the output of `envaudit {report.command}` is no scan, and cannot be compared")
     # A saved report's variables are masked, and a fresh one's must not differ by that alone.
     old, new = (replace(report, host=without_credentials(report.host)) for report in (old, new))
-    transactions, notes = _transactions(old, new)
-    since = _since(old, new)
+    period = _period(old, new)
+    transactions, notes = ([], [period]) if isinstance(period, str) else _transactions(old, *period)
+    since = None if isinstance(period, str) else period[0].timestamp()
     blame = Blame(old, new, transactions, None if since is None else ChangedFiles(new, since))
     # The hooks' reports hold their dropped symbols already.
     if since is not None and "hook" not in (old.command, new.command):
@@ -57,9 +79,9 @@ def compare(old: Report, new: Report) -> Report:
     }
     differences = (
         *causes.values(),
-        *inventory.system_differences(old, new),
-        *inventory.variable_differences(old, new),
-        *map(blame.of_item, inventory.item_differences(old, new)),
+        *system_differences(old, new),
+        *variable_differences(old, new),
+        *map(blame.of_item, item_differences(old, new)),
     )
     moved = {finding.key for finding in (*fresh, *only_new, *resolved, *only_old)}
     comparison = Comparison(
@@ -106,18 +128,24 @@ def _state(finding: Finding | None) -> str | None:
     return f"{finding.severity} · {finding.verdict}" if finding else None
 
 
-def _transactions(old: Report, new: Report) -> tuple[list[Transaction], list[str]]:
-    """Those between the reports, if they are of one system that can be read. Else a note on why not."""
+def _period(old: Report, new: Report) -> tuple[datetime.datetime, datetime.datetime] | str:
+    """The times of both reports if the files here can show what changed between them, else a note why not."""
     start, end = _time(old), _time(new)
-    folder = new.scope.root
     if start is None or end is None:
-        return [], ["A report has no valid time, so no transaction is named."]
+        return "A report has no valid time, so no transaction is named."
     if start > end:
-        return [], ["The first report is the later one, so what is called new is what has since gone."]
+        return "The first report is the later one, so what is called new is what has since gone."
     if not _is_local(old, new):
-        return [], ["Transactions and dropped symbols are traced only on the machine that made both reports."]
-    found, problems = between(Root(folder), start, end)
-    known = versions(old)
+        return "Transactions and dropped symbols are traced only on the machine that made both reports."
+    return start, end
+
+
+def _transactions(
+    old: Report, start: datetime.datetime, end: datetime.datetime
+) -> tuple[list[Transaction], list[str]]:
+    """The transactions since the old report, and a note on each record of them that cannot be read."""
+    found, problems = between(Root(old.scope.root), start, end)
+    known = _versions(old)
 
     def came_before(transaction: Transaction, later: list[Transaction]) -> bool:
         """Whether a transaction from the very second of the old report preceded that report.
@@ -140,16 +168,10 @@ def _is_local(old: Report, new: Report) -> bool:
     return here and (old.host.name, old.scope.root) == (new.host.name, folder)
 
 
-def _since(old: Report, new: Report) -> float | None:
-    """The time of the old report. None unless the files here can show what changed between the two."""
-    start, end = _time(old), _time(new)
-    return start.timestamp() if start and end and start <= end and _is_local(old, new) else None
-
-
 def _with_dropped_symbols(
     old: Report, new: Report, transactions: Sequence[Transaction], since: float
 ) -> tuple[Report, Report]:
-    """Each report with the faults that show only beside the other."""
+    """Both reports, each extended by the dropped symbols that only comparing the two reveals."""
     linker = Linker(Root(new.scope.root))
     touched = {change.name for transaction in transactions for change in transaction.packages}
 
@@ -174,3 +196,140 @@ def _time(report: Report) -> datetime.datetime | None:
         return datetime.datetime.fromisoformat(report.created).astimezone(datetime.timezone.utc)
     except (ValueError, OverflowError):
         return None
+
+
+class ChangedFiles:
+    """What the machine's own files show of the changes `since` the old report."""
+
+    def __init__(self, new: Report, since: float) -> None:
+        root = Root(new.scope.root)
+        self._linker, self._owners, self._since = Linker(root), Owners(root), since
+        self._start = Scenario(root, env=Environment(new.host.variables if root.live else {}))
+
+    def suppliers(self, finding: Finding) -> set[str]:
+        """The packages of the changed libraries that may have dropped the finding's symbols."""
+        return {package.name for package in self._former_suppliers(finding).values() if package}
+
+    def unowned(self, finding: Finding) -> list[str]:
+        """The finding's files that no package owns, and that changed after the second of the old report."""
+        paths = [culprit.path for culprit in finding.culprits if culprit.package is None]
+        paths += [path for path, owner in self._former_suppliers(finding).items() if owner is None]
+        statuses = {path: self._linker.root.stat(path) for path in paths}
+        return [path for path, status in statuses.items() if status and status.st_ctime >= self._since + 1]
+
+    def _former_suppliers(self, finding: Finding) -> dict[str, Package | None]:
+        return self._owners.of(sorted(former_suppliers(self._start, self._linker, finding, self._since)))
+
+
+class Blame:
+    """The package changes between two reports, and which of them lie behind a difference."""
+
+    def __init__(
+        self, old: Report, new: Report, transactions: Sequence[Transaction], files: ChangedFiles | None
+    ) -> None:
+        """`files` is None away from the machine that made the reports."""
+        self._files = files
+        self._old, self._new, self.transactions = old, new, tuple(transactions)
+        self._changes: dict[str, PackageChange] = {}
+        for change in (change for transaction in transactions for change in transaction.packages):
+            first = self._changes.get(change.name, change)
+            self._changes[change.name] = replace(change, old=first.old)
+        # pip, conda and a bare `rpm` or `dpkg` leave no transaction, but the reports show their work.
+        before = _versions(old)
+        for name, package in _versions(new).items():
+            if name in before and before[name].version != package.version:
+                change = PackageChange(name, package.manager, before[name].version, package.version)
+                self._changes.setdefault(name, change)
+
+    @property
+    def installed(self) -> set[str]:
+        return {name for name, change in self._changes.items() if change.old is None and change.new}
+
+    @property
+    def removed(self) -> set[str]:
+        return {name for name, change in self._changes.items() if change.new is None and change.old}
+
+    def of_item(self, difference: Difference) -> Difference:
+        """The difference in the inventory, with the package changes and transactions behind it."""
+        items = [*items_of(self._old, difference), *items_of(self._new, difference)]
+        names = {item.package.name for item in items if item.package}
+        if not names and items and items[0].kind == "device":
+            # A device has no file. It goes with the drivers of its probe.
+            names = self._drivers(items[0].probe)
+        return self._attributed(difference, names)
+
+    def of_finding(self, finding: Finding, old: str | None, new: str | None) -> Difference:
+        """The finding's change from the state `old` to `new`, with the changes behind it."""
+        paths = {culprit.path for culprit in finding.culprits}
+        wanted = {evidence.name for evidence in finding.evidence if evidence.bad and evidence.name}
+        items = (*self._old.inventory, *self._new.inventory)
+        owners = [culprit.package for culprit in finding.culprits]
+        owners += [item.package for item in items if item.path in paths or item.name in wanted]
+        names = {package.name for package in owners if package}
+        # The owner of a library that is gone is on record only if a report listed it.
+        names |= {name for name in self._changes for library in wanted if _could_supply(name, library)}
+        if self._files and self._changes:
+            names |= self._files.suppliers(finding)
+        if not paths:
+            names |= self._drivers(finding.probe)
+        plain = Difference("finding", finding.key, old, new, finding.target)
+        attributed = self._attributed(plain, names)
+        # A transaction from the very second of the old report may have preceded it, and so gives way.
+        times = {each.started for each in self.transactions if each.id in attributed.transactions}
+        if times == {self._old.created} and self._files and self._files.unowned(finding):
+            return plain
+        return attributed
+
+    def explained(self, finding: Finding, part: Finding, cause: Difference) -> Finding:
+        """The finding, with a note on the change behind its new `part`, and a remedy that takes it back."""
+        behind = [each for each in self.transactions if each.id in cause.transactions]
+        if cause.packages:
+            where = f", in {listed(f'{t.tool} transaction {t.id}' for t in behind)}" if behind else ""
+            note = f"new since {listed(map(package_change, cause.packages), 4)}{where}"
+        elif self._files and (unowned := self._files.unowned(part)):
+            note = f"new since a change to {listed(unowned, 2)}, which no package owns"
+        elif len(self.transactions) == 1:
+            only = self.transactions[0]
+            behind = [only] if self._may_be_behind(part) else []
+            note = f"none of its files' packages changed; the one {only.tool} transaction was {only.id}"
+        else:
+            return finding
+        undo = [command(f"Take the transaction back: {t.undo}", t.undo) for t in behind[::-1] if t.undo]
+        return replace(
+            finding, evidence=(Evidence("note", note), *finding.evidence), remedies=(*finding.remedies, *undo)
+        )
+
+    def _may_be_behind(self, finding: Finding) -> bool:
+        """Whether a transaction that touched none of its files is still the likeliest cause."""
+        if self._old.host.variables != self._new.host.variables:
+            return False
+        # A crash may come from any file. A linkage finding names all of its own, but for one that is gone.
+        gone = any(edge.bad and edge.kind == "load" and edge.target is None for edge in finding.evidence)
+        return finding.probe != LINKAGE or (gone and bool(self.removed))
+
+    def _drivers(self, probe: str) -> set[str]:
+        items = (*self._old.inventory, *self._new.inventory)
+        return {i.package.name for i in items if i.probe == probe and i.kind == "driver" and i.package}
+
+    def _attributed(self, difference: Difference, names: Iterable[str]) -> Difference:
+        changed = sorted(self._changes.keys() & set(names))
+        ids = (t.id for t in self.transactions if any(change.name in changed for change in t.packages))
+        packages = tuple(self._changes[name] for name in changed) or difference.packages
+        return replace(difference, packages=packages, transactions=tuple(ids))
+
+
+def _versions(report: Report) -> dict[str, Package]:
+    """The packages that the report names, without any of which it shows several releases."""
+    owners = [item.package for item in report.inventory]
+    owners += [culprit.package for finding in report.findings for culprit in finding.culprits]
+    found: dict[str, set[Package]] = {}
+    for package in filter(None, owners):
+        found.setdefault(package.name, set()).add(package)
+    return {name: next(iter(releases)) for name, releases in found.items() if len(releases) == 1}
+
+
+def _could_supply(package: str, library: str) -> bool:
+    """Whether it is named as distributions name the package of libfoo.so.1: libfoo1, libfoo, foo-libs."""
+    stem = re.match(r"lib(.+?)[-0-9.]*\.so(\.|$)", library.lower().replace("_", "-"))
+    pattern = rf"(lib)?{re.escape(stem[1])}[-0-9.]*(t64|-libs?)?" if stem else None
+    return bool(pattern and re.fullmatch(pattern, package.lower().replace("_", "-")))

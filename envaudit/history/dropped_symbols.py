@@ -12,6 +12,7 @@ from dataclasses import replace
 
 from ..audit.findings import advice, finding
 from ..audit.merge import merge
+from ..audit.probe_names import MISSING_SYMBOL
 from ..elf import ElfError
 from ..host.packages import Owners
 from ..linker import Linker, Loaded
@@ -19,7 +20,6 @@ from ..report.records import Culprit, Evidence, Finding, Item
 from ..report.words import listed
 from ..scenario import Scenario
 
-_RULE = "linkage.missing-symbol"
 _SYMBOLS_NAMED = 5
 # The broken files of one finding share their cause, and the hook has little time.
 _FILES_TRACED = 5
@@ -53,7 +53,7 @@ def _finding(path: str, symbols: Sequence[str], suspects: Sequence[Loaded], owne
     if len(suspects) > 1:
         cause += f" Of its dependencies, {listed(obj.name for obj in suspects)} have changed."
     found = finding(
-        _RULE,
+        MISSING_SYMBOL,
         os.path.basename(provider.name),
         "error",
         "predicted",
@@ -83,13 +83,13 @@ def with_dropped(findings: Sequence[Finding], dropped: Iterable[Finding]) -> tup
 
 def undefined_in(fault: Finding) -> set[tuple[str | None, str | None]]:
     """The (file, symbol) pairs of a finding about missing symbols."""
-    edges = (evidence for evidence in fault.evidence if evidence.bad and fault.id == _RULE)
+    edges = (evidence for evidence in fault.evidence if evidence.bad and fault.id == MISSING_SYMBOL)
     return {(evidence.source, evidence.name) for evidence in edges}
 
 
 def former_suppliers(start: Scenario, linker: Linker, fault: Finding, since: float) -> set[str]:
     """The changed libraries that may have had the symbols for which a finding names no library."""
-    edges = (e for e in fault.evidence if e.bad and fault.id == _RULE and e.target is None)
+    edges = (e for e in fault.evidence if e.bad and fault.id == MISSING_SYMBOL and e.target is None)
     wanted = {edge.source: edge.name for edge in edges if edge.source and edge.name}
     found: set[str] = set()
     for path, symbol in list(wanted.items())[:_FILES_TRACED]:

@@ -13,7 +13,7 @@ from ..report.records import Difference, Evidence, FailedHost, Finding, Fleet, H
 from ..report.sections import host_list
 from ..report.stamp import new_report
 from ..report.status import importance, obstacles, summary, with_blockers
-from . import inventory
+from .differences import item_differences, system_differences, unequal, variable_differences
 from .reading import ReportError, read_report
 
 
@@ -102,10 +102,10 @@ def _coverage(report: Report) -> dict[str, str]:
     """For each probe, how far it got."""
     states = dict.fromkeys(report.scope.probes, "checked")
     for probe in {gap.probe for gap in report.not_checked}:
-        states[probe] = (
-            f"not checked: {'; '.join(sorted({g.reason for g in report.not_checked if g.probe == probe}))}"
-        )
-    return states | {failure.probe: "failed" for failure in report.failures}
+        reasons = sorted({gap.reason for gap in report.not_checked if gap.probe == probe})
+        states[probe] = f"not checked: {'; '.join(reasons)}"
+    states |= {failure.probe: "failed" for failure in report.failures}
+    return {f"probe {probe}": state for probe, state in states.items()}
 
 
 def _differences(usual: Report, odd: Report) -> Iterator[Difference]:
@@ -115,16 +115,11 @@ def _differences(usual: Report, odd: Report) -> Iterator[Difference]:
         {f.key: f"{f.severity} · {f.verdict}{' · waived' if f.waiver else ''}" for f in report.findings}
         for report in (usual, odd)
     ]
-    yield from (Difference("finding", *row) for row in _unequal(*states))
-    yield from inventory.system_differences(usual, odd)
-    yield from inventory.item_differences(usual, odd)
-    for probe, before, after in _unequal(_coverage(usual), _coverage(odd)):
-        yield Difference("state", f"probe {probe}", before, after)
-    yield from inventory.variable_differences(usual, odd)
-
-
-def _unequal(one: dict[str, str], other: dict[str, str]) -> list[tuple[str, str | None, str | None]]:
-    return [(key, one.get(key), other.get(key)) for key in {**one, **other} if one.get(key) != other.get(key)]
+    yield from unequal("finding", *states)
+    yield from system_differences(usual, odd)
+    yield from item_differences(usual, odd)
+    yield from unequal("state", _coverage(usual), _coverage(odd))
+    yield from variable_differences(usual, odd)
 
 
 def _findings(hosts: list[tuple[str, ...]], reports: list[Report]) -> tuple[Finding, ...]:

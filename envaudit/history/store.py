@@ -1,18 +1,24 @@
-"""A private history of reports: a folder for each scope, and in it a numbered file for each report."""
+"""The private history of reports, with a folder for each scope, and repeating a scan that was saved."""
 
 from __future__ import annotations
 
 import contextlib
 import fcntl
 import hashlib
+import itertools
 import json
 import os
 import re
+import shlex
 import shutil
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+from ..audit import registry
+from ..audit.assemble import scope_of
+from ..audit.options import Options
+from ..audit.scanner import Progress, examine, open_audit
 from ..errors import AuditError
 from ..files import write_atomically
 from ..host.state import close_folder, make_folder, state_folder
@@ -24,6 +30,7 @@ REPORTS_KEPT, SCOPES_KEPT = 20, 50
 # The number orders them, since a clock can go back. The time is for people.
 _NAME = re.compile(r"([0-9]{6,12})-[0-9TZ]*\.json")
 _SCOPE_NAME = re.compile("[0-9a-f]{12}")
+_FLAGS = ("all", "static", "no_gpu", "thorough", "execute")
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,7 +48,8 @@ class Store:
         series = self.series(report.scope)
         try:
             make_folder(series)
-            with _locked(series):
+            # Two scans that end together must take two numbers.
+            with locked(series, wait=True):
                 earlier = _files(series)
                 number = _number(earlier[0]) + 1 if earlier else 1
                 path = series / f"{number:06}-{re.sub('[^0-9T]', '', report.created[:19])}Z.json"
@@ -76,11 +84,8 @@ class Store:
 
     def series(self, scope: Scope) -> Path:
         """The name is part of the saved format, so a new field of `Scope` must not change it."""
-        flags = [
-            name
-            for name in ("all", "static", "no_gpu", "thorough", "execute", "with_host")
-            if getattr(scope, name)
-        ]
+        names = ("all", "static", "no_gpu", "thorough", "execute", "with_host")
+        flags = [name for name in names if getattr(scope, name)]
         identity = json.dumps([scope.root, sorted(scope.targets), sorted(scope.probes), flags])
         return self.folder / hashlib.sha256(identity.encode()).hexdigest()[:12]
 
@@ -110,13 +115,65 @@ def _number(path: Path) -> int:
 
 
 @contextlib.contextmanager
-def _locked(series: Path) -> Iterator[None]:
-    """So that two scans which end together take two numbers."""
-    descriptor = os.open(series / ".lock", os.O_WRONLY | os.O_CREAT, 0o600)
-    try:
-        # Some cluster file systems are mounted without locks.
-        with contextlib.suppress(OSError):
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
-        yield
-    finally:
-        os.close(descriptor)
+def locked(folder: Path, *, wait: bool) -> Iterator[bool]:
+    """Hold the folder's lock. Gives False if another process has it and `wait` is not set."""
+    # Only its owner can open the lock, so no other user can keep a scan or the hooks from running.
+    descriptor = os.open(folder / ".lock", os.O_WRONLY | os.O_CREAT, 0o600)
+    with open(descriptor, "wb") as lock:
+        is_free = True
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX if wait else fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            is_free = False
+        except OSError:
+            # Some cluster file systems are mounted without locks. A report is saved there all the same.
+            if not wait:
+                raise
+        yield is_free
+
+
+def saved_and_now(
+    options: Options, env: Mapping[str, str], progress: Progress | None
+) -> tuple[Report, Report]:
+    """The newest saved report of this scope, and a new scan. With none saved, it raises before any probe."""
+    probes = registry.select(options.only, options.skip, registry.installed())
+    store, damaged = Store.of_user(env), list[str]()
+    with open_audit(options, env=env, progress=progress) as audit:
+        scope = scope_of(audit, probes)
+        if (saved := next(store.reports(scope, damaged), None)) is None:
+            raise AuditError(_nothing_saved(store, options, damaged))
+        now = examine(audit)
+    notes = [f"A saved report was passed over: {why}" for why in damaged]
+    return saved[1], replace(now, notes=(*now.notes, *notes))
+
+
+def options_of(scope: Scope) -> Options:
+    """The options that repeat a scan, less `execute`, which a report from elsewhere must not grant."""
+    known = registry.installed()
+    named = [t for t in scope.targets if t.startswith("/") and not (scope.all and t == "/")]
+    return Options(
+        targets=() if scope.with_host else tuple(named),
+        root=scope.root,
+        pid=scope.pid,
+        only=() if set(scope.probes) >= set(known) else tuple(name for name in scope.probes if name in known),
+        **{flag: getattr(scope, flag) for flag in _FLAGS if flag != "execute"},
+    )
+
+
+def _nothing_saved(store: Store, options: Options, damaged: list[str]) -> str:
+    message = (
+        f"no report of this scope is saved; run `envaudit scan --save{_arguments(options)}` before a change"
+    )
+    others = (replace(options_of(r.scope), execute=r.scope.execute) for r in store.newest_of_each())
+    if lines := [f"`envaudit diff{_arguments(other)}`" for other in itertools.islice(others, 3)]:
+        message += f". There are reports for {', '.join(lines)}"
+    return message + "".join(f". Passed over {why}" for why in damaged[:1])
+
+
+def _arguments(options: Options) -> str:
+    words = [f"--{flag.replace('_', '-')}" for flag in _FLAGS if getattr(options, flag)]
+    words += ["--root", os.path.abspath(options.root)] if options.root != "/" else []
+    words += ["--pid", str(options.pid)] if options.pid else []
+    for option, names in (("--only", options.only), ("--skip", options.skip)):
+        words += [option, ",".join(names)] if names else []
+    return "".join(f" {shlex.quote(word)}" for word in (*words, *options.targets))

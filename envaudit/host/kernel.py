@@ -50,18 +50,17 @@ def module_files(root: Root, pattern: str) -> dict[str, list[str]]:
     for folder in _MODULE_FOLDERS:
         for kernel in root.listdir(folder):
             index = root.read_text(f"{folder}/{kernel}/modules.dep")
-            # Without depmod's index, look where packages and DKMS put the modules that they build.
-            paths = _unindexed(root, f"{folder}/{kernel}") if index is None else _indexed(index)
+            if index is None:
+                # Without depmod's index, look where packages and DKMS put the modules that they build.
+                paths = _unindexed(root, f"{folder}/{kernel}")
+            else:
+                paths = [line.partition(":")[0] for line in index.splitlines()]
             matches = (
                 p for p in paths if fnmatch.fnmatchcase(os.path.basename(p).partition(".ko")[0], pattern)
             )
             files = (os.path.join(folder, kernel, path) for path in matches)
             found.setdefault(kernel, list(filter(root.is_file, files)))
     return found
-
-
-def _indexed(index: str) -> list[str]:
-    return [line.partition(":")[0] for line in index.splitlines()]
 
 
 def _unindexed(root: Root, folder: str) -> list[str]:

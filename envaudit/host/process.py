@@ -53,8 +53,10 @@ class ProcessRoot(Root):
 
 def root_of(pid: int) -> Root:
     """The root that the process's paths refer to: this machine's, unless it runs in a container or chroot."""
+    # These are the same for a service with only a private /tmp, and differ in a container.
+    folders = filter(os.path.isdir, ("/", "/usr"))
     try:
-        shared = all(os.path.samefile(f"/proc/{pid}/root{path}", path) for path in _landmarks())
+        shared = all(os.path.samefile(f"/proc/{pid}/root{path}", path) for path in folders)
     except FileNotFoundError:
         shared = not os.path.exists(f"/proc/{pid}/root")
     except OSError as error:
@@ -118,11 +120,6 @@ def code_files(maps: str) -> list[str]:
 
 def _is_fileless(path: str) -> bool:
     return path.startswith(_FILELESS) and (path.endswith(_DELETED) or not path.startswith("/dev/shm/"))
-
-
-def _landmarks() -> list[str]:
-    """Folders that are the same for a service with only a private /tmp, and differ in a container."""
-    return ["/", *filter(os.path.isdir, ["/usr"])]
 
 
 def _file(root: Root, shown: str) -> MappedFile:

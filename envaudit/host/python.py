@@ -121,11 +121,10 @@ def _sites(root: Root, prefix: str, version: str) -> list[str]:
         for library in _LIBRARIES
         for kind in ("site", "dist")
     ]
-    if prefix == "/usr" and root.is_dir(f"/usr/lib/python{version[0]}/dist-packages"):
+    debian = f"/usr/lib/python{version[0]}/dist-packages"
+    if prefix == "/usr" and root.is_dir(debian):
         # Debian's Python reads no site-packages. The one in /usr/local is another Python's.
-        return [f for f in folders if f.endswith("dist-packages")] + [
-            f"/usr/lib/python{version[0]}/dist-packages"
-        ]
+        return [f for f in folders if f.endswith("dist-packages")] + [debian]
     return folders
 
 

@@ -71,10 +71,14 @@ class Root:
     def is_file(self, path: str) -> bool:
         return (found := self.stat(path)) is not None and stat.S_ISREG(found.st_mode)
 
+    def entry(self, path: str) -> str:
+        """The path with its folder resolved. Its last part may still be a link."""
+        folder, name = os.path.split(path)
+        return os.path.join(self.realpath(folder), name)
+
     def readlink(self, path: str) -> str | None:
         """What the last part of the path points to, or None if it is no link."""
-        folder, name = os.path.split(path)
-        return self._link_at(os.path.join(self.realpath(folder), name))
+        return self._link_at(self.entry(path))
 
     def listdir(self, path: str) -> list[str]:
         """Names in `readdir` order, which ICD loaders follow. Empty if the folder cannot be read."""

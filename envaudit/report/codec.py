@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import math
 import types
 import typing
 from collections.abc import Callable, Iterator, Mapping
@@ -77,6 +78,9 @@ def _reader(annotation: Any) -> _Reader:
 
 
 def _read_scalar(kind: type, value: Any) -> Any:
+    # Python's reader of JSON also takes NaN and Infinity, which no JSON writer may give.
+    if kind is float and type(value) is float and not math.isfinite(value):
+        raise ShapeError("should be a finite number")
     if type(value) is kind or (kind is float and type(value) is int):
         return value
     raise ShapeError(f"should be {_NAMES[kind]}")

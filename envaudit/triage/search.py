@@ -9,8 +9,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from .phrases import Passage, Span, squeeze
-from .table import Cause, Phrases, Signature, phrases
+from .table import Cause, Passage, Phrases, Signature, Span, phrases, squeeze
 
 # Small enough to stay in the processor's cache while each anchor is looked for.
 _BLOCK = 512 << 10
@@ -93,7 +92,8 @@ class _Block(Passage):
         before = _BREAK.split(self.text[max(start - _LINE, 0) : start])[-1]
         after = _BREAK.split(self.text[end : end + _LINE])[0]
         words = (before + self.text[start:end] + after).decode(errors="replace").split()
-        return number, "..." * (len(before) == _LINE) + " ".join(words) + "..." * (len(after) == _LINE)
+        opening, closing = ("..." if len(side) == _LINE else "" for side in (before, after))
+        return number, opening + " ".join(words) + closing
 
     def _any(self, group: Phrases) -> list[Span]:
         if group not in self._found:

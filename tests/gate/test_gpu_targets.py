@@ -1,7 +1,7 @@
 import pytest
 
 from envaudit.elf.fatbin import Code
-from envaudit.gate.gpu_targets import _GpuCode
+from envaudit.gate.dropped import _GpuCode
 
 
 @pytest.mark.parametrize(

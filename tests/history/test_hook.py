@@ -12,8 +12,8 @@ from pathlib import Path
 import pytest
 
 from envaudit.audit import registry
+from envaudit.history import hook as hooks
 from envaudit.history.compare import compare
-from envaudit.history.hook import incremental, run
 from envaudit.history.store import Store
 from tests.support import amdtree, cc, upgrades
 from tests.support.cli import envaudit, environment
@@ -47,7 +47,7 @@ class System:
 
     def hook(self, deadline=math.inf):
         amdtree.link_cache(self.root)
-        lines = run.after_transaction(self.history, str(self.root), min(deadline, time.monotonic() + 1e6))
+        lines = hooks.after_transaction(self.history, str(self.root), min(deadline, time.monotonic() + 1e6))
         assert not self.newest.failures, self.newest.failures[0].traceback
         # File times advance by the kernel's tick, and what follows has to be later than this scan.
         time.sleep(0.05)
@@ -70,7 +70,7 @@ class System:
 def system(tmp_path, monkeypatch):
     # Imported once here, the probes need not be imported in each process that a hook forks.
     registry.working()
-    monkeypatch.setattr(incremental, "_BATCH", 4)
+    monkeypatch.setattr(hooks, "_BATCH", 4)
     return System(tmp_path)
 
 
@@ -85,7 +85,7 @@ def test_a_fault_is_told_once_kept_and_resolved(system, evident):
     assert line.startswith("new error: libapp.so.1")
     system.upgrade("2.0")
     assert (system.hook(), system.faults) == ([], [upgrades.KEY])
-    assert [f.key for f in compare(*run.last_change(system.history, str(system.root))).findings] == [
+    assert [f.key for f in compare(*hooks.last_change(system.history, str(system.root))).findings] == [
         upgrades.KEY
     ]
     system.upgrade("1.1")
@@ -132,7 +132,7 @@ def test_with_no_time_the_user_of_a_dropped_symbol_comes_first(system):
     system.upgrade("2.0")
     assert len(system.hook(NO_TIME)) == 1
     assert "next transaction or boot" in system.waiting[0]
-    assert (run.after_boot(system.history, str(system.root)), system.waiting) == ([], [])
+    assert (hooks.after_boot(system.history, str(system.root)), system.waiting) == ([], [])
 
 
 def test_an_old_fault_that_is_reached_late_is_not_called_new(system):
@@ -142,7 +142,7 @@ def test_an_old_fault_that_is_reached_late_is_not_called_new(system):
     system.crowd()
     assert (system.hook(NO_TIME), system.faults) == ([], [])
     assert (system.hook(), system.faults) == ([], [upgrades.KEY])
-    assert not compare(*run.last_change(system.history, str(system.root))).findings
+    assert not compare(*hooks.last_change(system.history, str(system.root))).findings
 
 
 def test_a_new_program_deep_in_opt_is_examined_however_late(system):
@@ -180,11 +180,11 @@ def test_a_hook_never_waits_for_another_and_marks_the_next_boot(system):
     system.history.mkdir()
     with open(system.history / ".lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        assert run.after_transaction(system.history, str(system.root), math.inf) == []
+        assert hooks.after_transaction(system.history, str(system.root), math.inf) == []
     assert not list(system.history.glob("*/*.json"))
     condition = re.search("ConditionPathExists=.*/(.*)", (HOOKS / "envaudit-boot.service").read_text())[1]
     assert (system.history / condition).exists()
-    run.after_boot(system.history, str(system.root))
+    hooks.after_boot(system.history, str(system.root))
     assert not (system.history / condition).exists()
 
 

@@ -70,3 +70,11 @@ def test_a_fault_in_a_file_that_the_old_scan_left_out_is_not_new(version_1, is_c
     gap = {"probe": "linkage", "reason": f"1 file for another machine: {name}"}
     old = read(saved(version_1, []) | {"findings": [], "not_checked": [gap]})
     assert len(compare(old, new).findings) == (0 if is_culprit else 1)
+
+
+@pytest.mark.parametrize(("files", "new_faults"), [(["/opt/a"], 1), (["/opt/b"], 0), ([], 0)])
+def test_a_gap_in_the_same_files_is_shared_in_any_wording(version_1, files, new_faults):
+    gap = {"probe": "linkage", "reason": "no permission to read /opt/a"}
+    old = read(saved(version_1, []) | {"findings": [], "checked": [], "not_checked": [gap]})
+    new = read(saved(version_1, []) | {"not_checked": [gap | {"reason": "unreadable", "files": files}]})
+    assert len(compare(old, new).findings) == new_faults

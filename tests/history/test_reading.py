@@ -110,3 +110,11 @@ def test_a_report_with_any_value_changed_is_refused_or_can_be_compared(version_1
 def test_any_bytes_are_refused(content):
     with pytest.raises(ReportError):
         parse_report(content, "r")
+
+
+@pytest.mark.parametrize("number", ["NaN", "Infinity", "-Infinity", "1e999"])
+def test_a_number_that_is_not_finite_is_refused(number):
+    template = '{"schema_version": 1, "findings": [], "seconds": %s}'
+    assert parse_report((template % "1.5").encode(), "r").seconds == 1.5
+    with pytest.raises(ReportError, match="seconds"):
+        parse_report((template % number).encode(), "r")

@@ -8,8 +8,8 @@ import pytest
 
 from envaudit import scan
 from envaudit.audit import registry
+from envaudit.history import hook as hooks
 from envaudit.history.compare import compare
-from envaudit.history.hook import incremental, run
 from tests.support import amdtree, cc
 
 KEY = "linkage.missing-symbol:libfoo.so.1"
@@ -44,7 +44,7 @@ class System:
         return scan(*targets, root=str(self.root), all=not targets, only=["linkage"])
 
     def hook(self, deadline=math.inf):
-        lines = run.after_transaction(self.history, str(self.root), min(deadline, time.monotonic() + 1e6))
+        lines = hooks.after_transaction(self.history, str(self.root), min(deadline, time.monotonic() + 1e6))
         # File times advance by the kernel's tick, and what follows has to be later than this scan.
         time.sleep(0.05)
         return lines
@@ -135,14 +135,14 @@ def test_the_hook_tells_of_a_further_victim_once(system):
     assert "it now also breaks solver" in line
     system.upgrade()
     assert system.hook() == []
-    assert news(*run.last_change(system.history, str(system.root))) == ["it now also breaks solver"]
+    assert news(*hooks.last_change(system.history, str(system.root))) == ["it now also breaks solver"]
 
 
 def test_a_victim_that_the_hooks_reach_late_is_not_new(system, monkeypatch):
-    monkeypatch.setattr(incremental, "_BATCH", 1)
+    monkeypatch.setattr(hooks, "_BATCH", 1)
     time.sleep(0.05)
     system.program("usr/bin/newer", "a")
     assert system.hook(0.0) == system.hook() == []
-    earlier, newest = run.last_change(system.history, str(system.root))
+    earlier, newest = hooks.last_change(system.history, str(system.root))
     assert ["oldtool" in str(report.findings) for report in (earlier, newest)] == [False, True]
     assert news(earlier, newest) == []

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from envaudit.host.packages import Owners, installed
-from envaudit.host.packages.rpmheader import Header, HeaderError
+from envaudit.host.packages.rpm import Header, HeaderError
 from envaudit.host.root import Root
 from envaudit.report.records import Package
 from tests.support.tree import write_tree

@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from envaudit.triage.pages import cause_pages
+from envaudit.triage import cause_pages
 from envaudit.triage.reading import LIMIT
 from tests.support import cc
 from tests.support.cli import envaudit, report_json

@@ -12,8 +12,7 @@ from envaudit.audit import registry
 from envaudit.data import tomllib
 from envaudit.report.records import Crash, Frame
 from envaudit.triage import known_causes, match_log, search
-from envaudit.triage.phrases import Passage
-from envaudit.triage.table import causes
+from envaudit.triage.table import Passage, causes
 
 LOGS = tomllib.loads(Path(__file__).with_name("logs.toml").read_text())["log"]
 KNOWN = [log for log in LOGS if "first" in log]

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from envaudit.audit.options import Options
 from envaudit.errors import AuditError
-from envaudit.why import answer, names
+from envaudit.why import answer, matching_symbols
 from tests.support import cc
 from tests.support.cli import envaudit, environment
 from tests.support.tree import copy_with_libraries
@@ -166,7 +166,7 @@ def test_a_symbol_may_be_mangled_or_not(cxx_app, written, providers):
 
 @given(st.text(max_size=30))
 def test_any_text_can_be_asked_for(written):
-    assert set(names.matching(written, {"_ZN3geo4areaEd", "value"})) <= {"_ZN3geo4areaEd", "value"}
+    assert set(matching_symbols(written, {"_ZN3geo4areaEd", "value"})) <= {"_ZN3geo4areaEd", "value"}
 
 
 def test_a_library_that_is_opened_later_is_traced_to_its_opener(tmp_path):

@@ -10,8 +10,7 @@ from typing import NamedTuple
 
 from ...report.records import Package
 from ..root import Root
-from .listing import Wanted
-from .metadata import PackageInfo, by_name
+from .metadata import PackageInfo, Wanted, by_name
 
 _RECORD_LIMIT = 128 << 20
 
@@ -37,9 +36,8 @@ class Conda:
                 continue
             if record := _parse(text):
                 paths = (wanted.match(f"{self._prefix}/{file}") for file in record.files)
-                found.update(
-                    dict.fromkeys(filter(None, paths), Package(record.name, record.version, "conda"))
-                )
+                owner = Package(record.name, record.version, "conda")
+                found.update(dict.fromkeys(filter(None, paths), owner))
         return found
 
     def installed(self) -> Iterator[PackageInfo]:

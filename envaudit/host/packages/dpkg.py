@@ -10,8 +10,7 @@ from typing import NamedTuple
 
 from ...report.records import Package
 from ..root import Root
-from .listing import Wanted, entry_path
-from .metadata import Dependency, Digest, PackageInfo, Relation
+from .metadata import Dependency, Digest, PackageInfo, Relation, Wanted
 
 FOLDER = "/var/lib/dpkg"
 DIVERSIONS = f"{FOLDER}/diversions"
@@ -38,7 +37,7 @@ class Dpkg:
 
     def owners(self, wanted: Wanted) -> dict[str, Package]:
         diversions = {
-            entry_path(self._root, path): Diversion(entry_path(self._root, destination), package)
+            self._root.entry(path): Diversion(self._root.entry(destination), package)
             for path, (destination, package) in self.diversions.items()
         }
         moved = {path for path, diversion in diversions.items() if diversion.destination in wanted.paths}

@@ -9,8 +9,7 @@ from functools import cached_property
 
 from ...report.records import Package
 from ..root import Root
-from .listing import Wanted
-from .metadata import PackageInfo, Relation, bare_name, by_name
+from .metadata import PackageInfo, Relation, Wanted, bare_name, by_name
 
 _DB_PATH = re.compile(r"^\s*DBPath\s*=\s*(\S+)", re.MULTILINE)
 _SECTION = re.compile(r"^%(\w+)%\n((?:[^%\n].*\n?)+)", re.MULTILINE)

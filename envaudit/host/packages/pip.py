@@ -14,8 +14,7 @@ from typing import NamedTuple
 
 from ...report.records import Package
 from ..root import TEXT_LIMIT, Root
-from .listing import Database, Wanted
-from .metadata import Dependency, PackageInfo, Relation
+from .metadata import Database, Dependency, PackageInfo, Relation, Wanted
 
 METADATA_SUFFIXES = (".dist-info", ".egg-info")
 # The name and the version come first, and the description after them can be long.

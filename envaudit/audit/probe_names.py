@@ -1,0 +1,11 @@
+"""The names of the built-in probes that `check`, `diff`, the hooks and `triage` rely on."""
+
+LINKAGE = "linkage"
+"""Each of its faults follows from the files, so a scan that runs nothing sees them too."""
+MISSING_SYMBOL = f"{LINKAGE}.missing-symbol"
+COEXIST = "coexist"
+FLOATING_POINT_PROBES = ("fenv", "fpmode")
+FILE_PROBES = (LINKAGE, *FLOATING_POINT_PROBES)
+"""Those that examine any program or library, and so run in every `check`."""
+MANIFEST_PROBES = {"opencl": "OpenCL/vendors/*", "vulkan": "vulkan/*.d/*", "egl": "glvnd/egl_vendor.d/*"}
+"""Those of the ICD loaders, each with the pattern of its manifests below /etc or /usr/share."""

@@ -1,0 +1,150 @@
+"""What an update would stop supporting: the OpenCL, Vulkan and EGL vendors that it registers, and GPUs."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from ..audit.findings import finding
+from ..audit.names import family, without_hash
+from ..data import read_table
+from ..elf import ElfError
+from ..elf.bundle import bundles
+from ..elf.fatbin import Code, read_fatbins
+from ..host.packages.metadata import PackageInfo
+from ..linker import later
+from ..linker.later import named_libraries
+from ..report.records import Evidence, Finding, NotChecked
+from ..report.words import listed
+from ..scenario import Scenario
+from .dependencies import Dependencies
+from .staging import Side, Stage
+
+# rocBLAS, hipBLASLt and MIOpen keep their kernels in files that are named for the GPU.
+_KERNEL_FILE = re.compile(r"(gfx[0-9]{1,2}[0-9][0-9a-f]|gfx[0-9-]+-generic).*\.(co|hsaco|kdb)$")
+# Source: "AMDGPU Generic Processors" in https://llvm.org/docs/AMDGPUUsage.html
+_GENERIC = {
+    "gfx9-generic": "gfx90[02469c]",
+    "gfx9-4-generic": "gfx9(4[0-2]|50)",
+    "gfx10-1-generic": "gfx101.",
+    "gfx10-3-generic": "gfx103.",
+    "gfx11-generic": "gfx11[05].",
+    "gfx12-generic": "gfx120.",
+    "amdgcnspirv": "gfx.*",
+}
+
+
+class _Vendor(NamedTuple):
+    manifest: str
+    library: str
+    machine: str | None
+    """None if the library is not there."""
+
+    def replaces(self, old: _Vendor) -> bool:
+        """Whether this is the old vendor: it keeps its manifest's name or its library's family."""
+        names = os.path.basename(self.manifest), os.path.basename(old.manifest)
+        alike = names[0] == names[1] or family(self.library) == family(old.library)
+        return alike and self.machine in (None, old.machine)
+
+
+def dropped_vendors(stage: Stage, dependencies: Dependencies) -> Iterator[Finding | NotChecked]:
+    """A result for each package that takes manifests away. The probes judge only those that stay."""
+    removed = stage.transaction.removed
+    lost: dict[PackageInfo, dict[_Vendor, str]] = {}
+    for row in read_table(later.__file__, "later.toml")["manifests"]:
+        old = [each for each in _vendors(stage.before, row) if each.machine and each.manifest in removed]
+        new = list(_vendors(stage.after, row)) if old else []
+        for vendor in old:
+            if not stage.after.root.exists(vendor.manifest) and not any(n.replaces(vendor) for n in new):
+                lost.setdefault(removed[vendor.manifest], {})[vendor] = row["purpose"]
+    for package, vendors in lost.items():
+        names = listed(dict.fromkeys(os.path.basename(vendor.manifest) for vendor in vendors), 4)
+        if possible := dependencies.may_supply_files(package, [vendor.manifest for vendor in vendors]):
+            sources = listed(possible.sources, 4)
+            reason = f"it no longer has {names}, which may come from {sources} ({possible.why})"
+            yield NotChecked("package", reason, str(package))
+            continue
+        drivers = listed(dict.fromkeys(os.path.basename(vendor.library) for vendor in vendors), 3)
+        yield finding(
+            "package.dropped-vendor",
+            package.name,
+            "warning",
+            "predicted",
+            f"{package} would no longer register {drivers}",
+            cause=f"The installed version has {names}. Without a manifest, no loader finds the driver.",
+            files=(vendor.manifest for vendor in vendors),
+            evidence=(
+                Evidence("note", f"{v.manifest} names {v.library} {role}") for v, role in vendors.items()
+            ),
+        )
+
+
+def _vendors(side: Side, row: Mapping[str, Any]) -> Iterator[_Vendor]:
+    start = Scenario(side.root)
+    for library, manifest in sorted(named_libraries(row, "/", start), key=str):
+        path = library if "/" in library else side.linker.locate(library, start)
+        elf = side.linker.readable(path) if path else None
+        if manifest:
+            yield _Vendor(side.root.entry(manifest), library, elf.machine if elf else None)
+
+
+@dataclass
+class _GpuCode:
+    """The GPU code of one library, or of one folder of kernels."""
+
+    path: str
+    amd: set[str] = field(default_factory=set)
+    nvidia: set[Code] = field(default_factory=set)
+
+    def lacks(self, old: _GpuCode) -> list[str]:
+        patterns = [_GENERIC.get(target, re.escape(target)) for target in self.amd]
+        amd = (t for t in old.amd - self.amd if not any(re.fullmatch(pattern, t) for pattern in patterns))
+        unserved = {old.sm for old in old.nvidia if not any(code.suits(old.sm) for code in self.nvidia)}
+        return [*sorted(amd), *(f"sm_{sm}" for sm in sorted(unserved))]
+
+
+def dropped_targets(stage: Stage, package: PackageInfo) -> Iterator[Finding | NotChecked]:
+    """A finding for the GPUs for which the installed version has code, and the new one has none."""
+    changes = stage.transaction
+    own = [path for path, owner in changes.added.items() if owner is package]
+    taken = [path for path, owner in changes.removed.items() if owner is package]
+    try:
+        old = {name: b for name, b in _gpu_code(stage.before, [*own, *taken]).items() if b.amd or b.nvidia}
+        # The code may have moved to another of the new packages.
+        new = _gpu_code(stage.after, changes.added) if old else {}
+    except ElfError as error:
+        yield NotChecked("package", f"its GPU targets cannot be compared: {error}", str(package))
+        return
+    lost = {new[name].path: new[name].lacks(built) for name, built in old.items() if name in new}
+    if lost := {path: targets for path, targets in lost.items() if targets}:
+        every = dict.fromkeys(target for targets in lost.values() for target in targets)
+        yield finding(
+            "package.dropped-gpu-target",
+            package.name,
+            "warning",
+            "predicted",
+            f"{package} would drop support for {listed(every, 6)}",
+            cause="The installed version has code for these GPUs. The new one has none that they can run.",
+            files=lost,
+            evidence=[Evidence("note", f"{path} loses {listed(targets)}") for path, targets in lost.items()],
+        )
+
+
+def _gpu_code(side: Side, paths: Iterable[str]) -> dict[str, _GpuCode]:
+    """The GPU code in these files, by a name that has no version in it."""
+    found: dict[str, _GpuCode] = {}
+    for path in sorted(paths):
+        folder, name = os.path.split(path)
+        if side.root.readlink(path) is not None or not (info := side.root.stat(path)):
+            continue
+        if kernel := _KERNEL_FILE.search(name):
+            found.setdefault(re.sub(r"[\d.]+", "", folder), _GpuCode(folder)).amd.add(kernel[1])
+        elif (".so" in name or info.st_mode & 0o111) and (elf := side.linker.readable(path)):
+            # The key lacks the version, the Python tag, and the hash that auditwheel adds.
+            built = found.setdefault(without_hash(name).partition(".")[0], _GpuCode(path))
+            built.amd.update(target.partition(":")[0] for bundle in bundles(elf) for target in bundle.targets)
+            built.nvidia.update(code for fatbin in read_fatbins(elf) for code in fatbin.codes)
+    return found
