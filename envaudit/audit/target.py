@@ -25,6 +25,8 @@ class Target:
     pid: int | None = None
     by_hand: tuple[str, ...] = ()
     """The libraries that a Python environment's packages open through ctypes or cffi."""
+    refused: Scenario | None = None
+    """For a process that was watched: the opens that it made, up to one that the loader refused."""
 
     @property
     def hosts_stacks(self) -> bool:

@@ -91,12 +91,11 @@ def _report(run: "Run", options: Options, replay: str | None, allowed: list[str]
 
             output.show(plain_report(run), stream)
         return
-    from ..diagnose.diagnosis import diagnose
+    from ..diagnose.diagnosis import diagnosed
 
-    with progress() as on_start:
-        report = diagnose(run, options, replay, allowed, on_start)
-    assert report.run
+    with progress() as on_start, diagnosed(run, options, replay, allowed, on_start) as (_, report):
+        assert report.run
     # As in `yes | head`, SIGPIPE only says that the reader has had enough. Shells keep quiet about it too.
     failed = run.status not in (0, 128 + signal.SIGPIPE)
-    if wanted or failed or report.run.crash or report.run.loader_error:
+    if wanted or failed or report.run.explained_by or report.run.crash or report.run.loader_error:
         output.show(report, stream)

@@ -2,28 +2,32 @@
 
 from __future__ import annotations
 
+import contextlib
+import fnmatch
 import os
 import signal
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 
-from ..audit import registry
+from ..audit import reach, registry
+from ..audit.cause.candidates import Candidate
 from ..audit.context import Audit
 from ..audit.options import Options
 from ..audit.scanner import Progress, examine, open_audit
 from ..host.root import Root
 from ..linker import Linker
-from ..report.records import Bisection, CommandRun, Culprit, Evidence, Finding, Report
+from ..report.records import Bisection, CommandRun, Culprit, Evidence, Finding, Report, Severity
 from ..scenario import Environment, Scenario
 from ..triage import known_causes
 from . import wording
 from .bisection import Bisector, candidates
-from .failure import Failure, failure_of, last_loader_message, without_loader_messages
+from .failure import Failure, failure_of, last_loader_message, stack_libraries, without_loader_messages
 from .follow import Run
-from .matching import link_between, may_be_the_trap, may_explain
+from .loads import is_python_bug
+from .matching import breaks_its_stack, link_between, may_be_the_trap, may_explain
 from .rerun import Reruns
-from .success import plain_report, tracing_gaps
+from .success import failed_loads, plain_report, tracing_gaps
 from .target import probes_for, target_of
 
 # A rerun that lasts this many times as long as the failure took has got past it.
@@ -31,57 +35,77 @@ _PATIENCE = 4
 _FROM_OUTSIDE = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGKILL, signal.SIGTERM)
 
 
-def diagnose(
+@contextlib.contextmanager
+def diagnosed(
     run: Run,
     options: Options,
     replay: str | None = None,
     allowed: Collection[str] = (),
     progress: Progress | None = None,
-) -> Report:
-    """With `replay`, the path from which reruns take their input, the command is also bisected.
+) -> Iterator[tuple[Audit, Report]]:
+    """The report on a run, with the audit of its failed process, which stays open during the block.
 
-    `allowed` names the user's own variables that a rerun may do without.
+    With `replay`, the path from which reruns take their input, the command is also bisected. `allowed` names
+    the user's own variables that a rerun may do without.
     """
     started, root, trace = time.monotonic(), Root(), run.trace
     start = Scenario(root, None, Environment(run.env), cwd=_working_folder())
     failure = failure_of(trace["pid"], trace["status"], trace["deaths"], root)
-    doubtful = failure.is_native or (failure.status and not failure.death)
-    target = target_of(failure, run.argv[0], start, Linker(root)) if doubtful else None
-    options = replace(options, only=probes_for(failure))
-    with open_audit(
-        options, env=run.env, root=root, targets=[target] if target else [], progress=progress
-    ) as audit:
+    probes = probes_for(failure) if _may_be_the_environment(failure) else ()
+    target = target_of(failure, run.argv[0], start, Linker(root)) if probes else None
+    options = replace(options, only=probes)
+    targets = [target] if target else []
+    with open_audit(options, env=run.env, root=root, targets=targets, progress=progress) as audit:
         report = examine(audit) if target else plain_report(run)
-        findings = _explaining(report, failure)
+        findings, certain = _explaining(report, failure)
+        notes = _left_out(report, findings)
         bisection = None
         if replay is not None:
             seconds = max(options.timeout, _PATIENCE * run.seconds)
             with Reruns(run.argv, start, replay, seconds, progress) as reruns:
                 bisection, blamed = _bisect(audit, failure, start, reruns, allowed)
-            findings = _with_bisected(findings, _with_packages(blamed, audit)) if blamed else findings
-        record = _record(run, failure, audit)
-    hint = (
-        ""
-        if bisection or not failure.is_native
-        else " `envaudit run --bisect` tests the environment directly."
-    )
-    conclusion = _conclusion(findings, failure) or (wording.unexplained(failure) + hint)
-    record = replace(
-        record, conclusion=conclusion, explained_by=tuple(f.key for f in findings), bisection=bisection
-    )
-    return replace(
-        report,
-        command="run",
-        run=record,
-        findings=tuple(findings or _suspected(failure)),
-        not_checked=tracing_gaps(run)
-        if findings
-        else tuple(dict.fromkeys((*report.not_checked, *tracing_gaps(run)))),
-        checked=(),
-        tables=(),
-        notes=(*report.notes, *_left_out(report, failure)),
-        seconds=round(run.seconds + time.monotonic() - started, 3),
-    )
+            if blamed:
+                findings = list(reach.check(audit, _with_bisected(findings, _with_packages(blamed, audit))))
+                certain = True
+        suspects = [] if findings or bisection else _suspects(failure, start)
+        record = replace(
+            _record(run, failure, audit),
+            conclusion=wording.conclusion(failure, findings, suspects, certain=certain),
+            explained_by=tuple(finding.key for finding in findings),
+            bisection=bisection,
+            failed_loads=failed_loads(run, failure.load if findings or failure.is_native else None),
+            suspects=tuple(candidate.setting for candidate in suspects),
+        )
+        gaps = (*(() if findings else report.not_checked), *tracing_gaps(run))
+        report = replace(
+            report,
+            command="run",
+            run=record,
+            findings=tuple(findings or _suspected(failure)),
+            not_checked=tuple(dict.fromkeys(gaps)),
+            checked=(),
+            tables=(),
+            notes=(*report.notes, *notes),
+            seconds=round(run.seconds + time.monotonic() - started, 3),
+        )
+        yield audit, report
+
+
+def _may_be_the_environment(failure: Failure) -> bool:
+    """Whether there is anything for the probes to explain."""
+    if failure.is_native or failure.load:
+        return True
+    return 0 < failure.status < 128 and not is_python_bug(failure.printed)
+
+
+def _suspects(failure: Failure, start: Scenario) -> list[Candidate]:
+    """The settings that could be the cause: a list entry that supplied a library, or a stack's variable."""
+    if not failure.status or failure.status - 128 in _FROM_OUTSIDE or is_python_bug(failure.printed):
+        return []
+    pool = candidates(start, (), (*failure.libraries, *failure.unloaded), ())
+    uses_a_stack = any(fnmatch.filter(failure.library_names, pattern) for pattern in stack_libraries())
+    in_a_library = uses_a_stack or (failure.is_native and not failure.in_own_code)
+    return [each for each in pool if each.files or (in_a_library and each.setting.kind == "variable")]
 
 
 def _working_folder() -> str:
@@ -91,29 +115,36 @@ def _working_folder() -> str:
         return "/"
 
 
-def _explaining(report: Report, failure: Failure) -> list[Finding]:
-    """The findings that explain the failure. Each is an error, since it has brought the command down."""
+def _explaining(report: Report, failure: Failure) -> tuple[list[Finding], bool]:
+    """The findings that explain the failure, and whether that is certain.
+
+    Each is an error once it has brought the command down, and a warning if the command went on.
+    """
     if not failure.death:
-        return [finding for finding in report.findings if may_explain(finding, failure)]
-    tied = [
-        replace(f, severity="error", evidence=(Evidence("note", f"it explains this run: {why}"), *f.evidence))
-        for f in report.findings
-        if (why := link_between(f, failure))
-    ]
+        return [finding for finding in report.findings if may_explain(finding, failure)], False
+    severity: Severity = "warning" if failure.went_on else "error"
+    linked = []
+    for finding in report.findings:
+        # A program that goes on without a library has not missed one that a scan thinks optional.
+        optional = failure.went_on and finding.severity == "info"
+        if not optional and (why := link_between(finding, failure)):
+            note = Evidence("note", f"it explains this run: {why}")
+            linked.append(replace(finding, severity=severity, evidence=(note, *finding.evidence)))
+    if linked:
+        return linked, not failure.inferred
+    if broken := [finding for finding in report.findings if breaks_its_stack(finding, failure)]:
+        return broken, False
     caveat = "the program may also have made this very operation by its own mistake"
-    return tied or [
-        replace(finding, verdict="suspected", caveat=caveat)
-        for finding in report.findings
-        if may_be_the_trap(finding, failure)
-    ]
+    traps = (finding for finding in report.findings if may_be_the_trap(finding, failure))
+    return [replace(finding, verdict="suspected", caveat=caveat) for finding in traps], False
 
 
-def _left_out(report: Report, failure: Failure) -> list[str]:
-    tied = {finding.key for finding in _explaining(report, failure)}
+def _left_out(report: Report, explaining: list[Finding]) -> list[str]:
+    keys = {finding.key for finding in explaining}
     return [
         f"Also found, but not tied to this failure: {finding.title} ({finding.id})."
         for finding in report.findings
-        if finding.is_fault and finding.key not in tied
+        if finding.is_fault and finding.key not in keys
     ]
 
 
@@ -129,13 +160,6 @@ def _suspected(failure: Failure) -> list[Finding]:
         rest = known_causes(without_loader_messages(failure.printed), failure.crash)
         likely = {match.finding().id for match in rest}
     return [f if f.id in likely else replace(f, severity="info") for f in findings]
-
-
-def _conclusion(findings: list[Finding], failure: Failure) -> str:
-    if not findings:
-        return ""
-    sure = findings[0].verdict != "suspected" and (failure.death or findings[0].probe == "run")
-    return f"{'' if sure else 'Probably: '}{findings[0].title} ({findings[0].id})."
 
 
 def _bisect(
@@ -180,7 +204,7 @@ def _record(run: Run, failure: Failure, audit: Audit) -> CommandRun:
     record = CommandRun(
         run.argv, run.status, f"cannot be started: {reason}" if reason else wording.ending(failure)
     )
-    if not failure.is_native:
+    if not (failure.is_native or failure.load):
         return record
     owners = audit.owners.of(filter(None, (failure.program, *failure.libraries)))
     names = {path: f"{package.name} {package.version}" for path, package in owners.items() if package}

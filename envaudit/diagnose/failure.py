@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import re
 import signal
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
+from ..audit import registry
 from ..canary.spec import telling_frame
 from ..canary.stack.crash import crash_of
 from ..canary.stack.signals import signal_name
@@ -17,7 +19,9 @@ from ..canary.supervisor.tracer import FAULTS, crashed
 from ..host.process import code_files
 from ..host.root import Root
 from ..report.records import Crash
+from . import loads
 from .follow import shell_status
+from .loads import TRACEBACK, Load
 
 # The wording of glibc's elf/dl-load.c, dl-lookup.c, dl-version.c and dl-reloc.c.
 LOADER_ERROR = re.compile(
@@ -30,7 +34,6 @@ LOADER_ERROR = re.compile(
 _EXCEPTION = re.compile(
     r"[\w.]*Error: |Exception in thread |Caused by: |Original error was: |ERROR: |Can't load '"
 )
-_TRACEBACK = "Traceback (most recent call last):"
 _CHAINED = ("During handling of the above exception", "The above exception was the direct cause")
 # A program that logs its reason may still say goodbye.
 _GRAVE = re.compile(r"(?!.*\bwarn).*\b(error|fatal|critical)\b", re.IGNORECASE)
@@ -51,6 +54,10 @@ class Failure:
     crash: Crash | None = None
     loader_error: str = ""
     of_child: bool = False
+    load: Load | None = None
+    """The `dlopen` whose failure mattered. `loader_error` is then its message, unless the process went on."""
+    inferred: bool = False
+    """The process did not say that it was this load which brought it down."""
 
     @property
     def is_native(self) -> bool:
@@ -68,6 +75,15 @@ class Failure:
     def in_own_code(self) -> bool:
         frame = telling_frame(self.crash) if self.crash else None
         return bool(frame and frame.library == self.program)
+
+    @property
+    def went_on(self) -> bool:
+        """Whether it lost a library and ended well all the same."""
+        return self.load is not None and not self.is_native
+
+    @cached_property
+    def loads(self) -> tuple[Load, ...]:
+        return loads.loads_of(self.death) if self.death else ()
 
     @property
     def printed(self) -> str:
@@ -89,6 +105,10 @@ class Failure:
         return tuple(path for path in loaded if path not in self.libraries)
 
     @property
+    def library_names(self) -> list[str]:
+        return [os.path.basename(path) for path in (*self.libraries, *self.unloaded)]
+
+    @property
     def manner(self) -> tuple[object, ...]:
         """What two runs that fail alike have in common, from the coarsest mark to the finest."""
         program = os.path.basename(self.program or "")
@@ -97,7 +117,7 @@ class Failure:
             place = (os.path.basename(frame.library or ""), frame.symbol) if frame else ()
             return (self.crash.signal, program), *place
         if self.loader_error:
-            return (self.status, program, LOADER_ERROR.findall(self.loader_error)[-1]), self.loader_error
+            return (self.status, program, *LOADER_ERROR.findall(self.loader_error)[-1:]), self.loader_error
         return (self.status, program), re.sub(r"\d+", "", self.printed.strip().rpartition("\n")[2])
 
 
@@ -112,7 +132,7 @@ def failure_of(pid: int, wait_status: int, deaths: Sequence[Death], root: Root) 
         crash = crash_of(death, root) if death["status"] else None
         crash = crash if crash and crash.signal in map(signal_name, FAULTS) else None
         error = loader_error_in(_text(death)) if _gave_up(death["status"]) else ""
-        return Failure(status, death, crash, error, death["pid"] != pid)
+        return _with_load(Failure(status, death, crash, error, death["pid"] != pid))
 
     own = next((read(death) for death in deaths if death["pid"] == pid), None)
     if not own:
@@ -127,7 +147,33 @@ def failure_of(pid: int, wait_status: int, deaths: Sequence[Death], root: Root) 
         return own
     # Of several crashes, as among the ranks of a parallel job, the first tends to bring on the others.
     candidates = (*alike, *sorted(children, key=lambda death: not crashed(death["status"])))
-    return next((failure for failure in map(read, candidates) if failure.is_native), own)
+    failures = list(map(read, candidates))
+    # A child that may have failed for a library counts only if the command has failed with it.
+    native = (f for f in failures if f.is_native and (not f.inferred or f.death in alike))
+    lost_driver = (failure for failure in (own, *failures) if failure.went_on and not status)
+    innermost = failures[: len(alike) if status else 0][-1:]
+    return next(itertools.chain(native, lost_driver, innermost), own)
+
+
+def stack_libraries() -> list[str]:
+    """Shell patterns for the libraries of the GPU stacks that the probes can try."""
+    return [pattern for probe in registry.working() if probe.components for pattern in probe.libraries]
+
+
+def _with_load(failure: Failure) -> Failure:
+    """The failure with the load that mattered, if one did."""
+    assert failure.death
+    calls, wait_status = failure.loads, failure.death["status"]
+    if failure.loader_error:
+        load = loads.quoted(calls, failure.loader_error)
+        return replace(failure, load=load, loader_error=load.error) if load else failure
+    if not loads.lost(calls):
+        return failure
+    drivers = loads.lost_drivers(calls, stack_libraries())
+    if not wait_status:
+        return replace(failure, load=next(iter(drivers), None))
+    load = loads.behind(calls, failure.printed, drivers) if _gave_up(wait_status) else None
+    return replace(failure, load=load, loader_error=load.error, inferred=True) if load else failure
 
 
 def _gave_up(wait_status: int) -> bool:
@@ -144,7 +190,7 @@ def loader_error_in(text: str) -> str:
     lines, later = _lines(text)[::-1], ""
     for distance, line in enumerate(lines):
         # The last traceback has a cause of its own, unless Python says that it follows from this one.
-        if later == _TRACEBACK and not line.startswith(_CHAINED):
+        if later == TRACEBACK and not line.startswith(_CHAINED):
             break
         if (found := LOADER_ERROR.search(line)) and not line.startswith(_IGNORED):
             logged = distance <= _PARTING_LINES and _GRAVE.match(line[: found.end()])

@@ -15,7 +15,7 @@ import time
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from ..canary.supervisor.tracer import crashed
+from ..canary.supervisor.tracer import crashed, was_refused
 from ..errors import AuditError
 from ..startup import user_environment
 from . import tracing
@@ -34,13 +34,14 @@ class Run(NamedTuple):
 
     @property
     def uneventful(self) -> bool:
-        """It succeeded, and none of its children can have crashed or met a loader error."""
+        """It succeeded, and none of its processes can have crashed or met a loader error."""
         suspicious = (
             crashed(death["status"]) or death["printed"] or any(s["handled"] for s in death["suspects"])
             for death in self.trace["deaths"]
             if death["status"]
         )
-        return not self.status and not any(suspicious)
+        calls = (call for death in self.trace["deaths"] for call in death["dlopens"])
+        return not (self.status or any(suspicious) or any(map(was_refused, calls)))
 
 
 def shell_status(wait_status: int) -> int:

@@ -6,10 +6,12 @@ import itertools
 import os
 import re
 
+from ..audit import registry
 from ..canary.demangle import demangle
 from ..canary.spec import telling_frame
 from ..report.records import Crash, Evidence, Experiment, Finding
 from .failure import Failure
+from .loads import is_python_bug
 
 # Shorter last lines, such as "Aborted", are common to unrelated failures.
 _TELLING_LENGTH = 24
@@ -21,7 +23,8 @@ def link_between(finding: Finding, failure: Failure) -> str:
         return ""
     trials = [e for e in finding.experiments if e.role == "trial" and e.failures]
     edges = [evidence for evidence in finding.evidence if evidence.bad]
-    if failure.loader_error and any(_is_named(edge, failure.loader_error) for edge in edges):
+    message = failure.load.error if failure.load else failure.loader_error
+    if message and any(_is_named(edge, message) for edge in edges):
         return "the loader's message names it"
     if (crash := failure.crash) and _was_there(finding, failure):
         if any(_crashed_alike(trial, crash) for trial in trials):
@@ -31,6 +34,15 @@ def link_between(finding: Finding, failure: Failure) -> str:
         if any(_said_the_same(trial, failure.printed) for trial in trials):
             return "its trial ended with the same message"
     return ""
+
+
+def breaks_its_stack(finding: Finding, failure: Failure) -> bool:
+    """Whether the finding is that a GPU stack does not work, for a process that used it and then gave up."""
+    gave_up = failure.status and (not failure.crash or failure.crash.signal == "SIGABRT")
+    fatal = finding.is_fault and finding.severity == "error"
+    stacks = {probe.name for probe in registry.working() if probe.components}
+    probes = {key.partition(".")[0] for key in (finding.key, *finding.explains)}
+    return bool(gave_up and fatal and probes & stacks) and not is_python_bug(failure.printed)
 
 
 def may_be_the_trap(finding: Finding, failure: Failure) -> bool:

@@ -13,10 +13,11 @@ from ..audit.target import Target
 from ..audit.targets.running import as_loaded
 from ..audit.targets.wrapper import find_program
 from ..host.process import MappedFile, RunningProcess
-from ..linker import Linker
+from ..linker import Linker, Opened
 from ..scenario import Open, Scenario
 from ..startup import variables_in
 from .failure import Failure
+from .loads import Load
 
 _REFUSED = re.compile(
     r"([^\s:'\"]+): (?:cannot open shared|wrong ELF class|invalid ELF header|file too short)"
@@ -42,6 +43,8 @@ def target_of(failure: Failure, command: str, start: Scenario, linker: Linker) -
         env=variables_in(death["environ"]),
     )
     target = as_loaded(start.root, linker, running)
+    if failure.load and target.scenario.executable:
+        return replace(target, refused=_up_to(failure.load, failure, target.scenario, linker))
     if not failure.loader_error or not target.scenario.executable:
         return target
     at_start = replace(target.scenario, opens=())
@@ -57,9 +60,12 @@ def target_of(failure: Failure, command: str, start: Scenario, linker: Linker) -
 
 def probes_for(failure: Failure) -> tuple[str, ...]:
     """The probes to ask. One of a stack that the process never loaded is no help, and might touch a GPU."""
-    names = [os.path.basename(path) for path in (*failure.libraries, *failure.unloaded)]
+    names = failure.library_names
 
     def is_concerned(probe: Probe) -> bool:
+        if not (failure.is_native or failure.load or not failure.death):
+            # Nothing says that a library is at fault, so only the stacks that it has used are tried.
+            return bool(probe.components) and any(fnmatch.filter(names, each) for each in probe.libraries)
         untraced_crash = failure.crash and not failure.death
         if untraced_crash or not (probe.libraries or probe.signals):
             return True
@@ -68,6 +74,22 @@ def probes_for(failure: Failure) -> tuple[str, ...]:
 
     unconcerned = {probe.name for probe in registry.working() if not is_concerned(probe)}
     return tuple(name for name in registry.installed() if name not in unconcerned)
+
+
+def _up_to(refused: Load, failure: Failure, scenario: Scenario, linker: Linker) -> Scenario:
+    """The process's own opens up to the refused one, less those that the model finds to be of no account."""
+    earlier = [load.open for load in failure.loads[: failure.loads.index(refused)] if not load.error]
+    whole = replace(scenario, opens=(*earlier, refused.open))
+    process = linker.load(whole)
+    caller = process.find(refused.open.by) if refused.open.by else None
+    bringers = {obj.batch.open for obj in (*process.opened[-1].group, *filter(None, [caller]))}
+    needed = [request for request in earlier if request.global_scope or request in bringers]
+    short = replace(scenario, opens=(*needed, refused.open))
+
+    def messages(opened: Opened) -> list[str]:
+        return [problem.message for problem in opened.failures]
+
+    return short if messages(linker.load(short).opened[-1]) == messages(process.opened[-1]) else whole
 
 
 def _program(scenario: Scenario) -> Target:

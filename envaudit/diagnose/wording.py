@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import os
 import signal
+from collections.abc import Sequence
 
+from ..audit.cause.candidates import Candidate
 from ..canary.stack.crash import headline
 from ..canary.stack.signals import signal_name
 from ..canary.stack.unwind import MOST_FRAMES
-from ..report.records import Crash
+from ..report.records import Crash, Finding
+from ..report.words import listed
 from .failure import Failure, last_loader_message
 
 # After sigaction(2) and IEEE 754, section 7.
@@ -53,6 +56,10 @@ def meaning(crash: Crash) -> str:
 def ending(failure: Failure) -> str:
     """Words that follow "The command"."""
     what = f"crashed with {headline(failure.crash)}" if failure.crash else "failed with a loader error"
+    if failure.went_on and failure.load:
+        return f"succeeded, but could not load {failure.load.file_name}"
+    if failure.inferred and failure.load and not failure.crash:
+        what = f"failed after it could not load {failure.load.file_name}"
     if failure.is_native and not failure.of_child:
         return what
     wait_status = failure.death["status"] if failure.death and not failure.of_child else 0
@@ -61,19 +68,35 @@ def ending(failure: Failure) -> str:
         hint = ", as when memory runs out or a batch system ends a job" if number == signal.SIGKILL else ""
         return f"was ended by {signal_name(number)}{hint}"
     own = f"exited with status {failure.status}" if failure.status else "succeeded"
-    return (
-        f"{own}, {'after' if failure.status else 'but'} {_name(failure)} {what}" if failure.of_child else own
-    )
+    if failure.of_child and failure.is_native:
+        return f"{own}, {'after' if failure.status else 'but'} {_name(failure)} {what}"
+    return own
 
 
-def unexplained(failure: Failure) -> str:
-    """The conclusion where no finding is tied to the failure."""
+def conclusion(
+    failure: Failure, findings: Sequence[Finding], suspects: Sequence[Candidate], *, certain: bool
+) -> str:
+    """The cause in a sentence, or else what is known, and which settings could be to blame."""
+    if findings:
+        sure = certain and findings[0].verdict != "suspected"
+        return f"{'' if sure else 'Probably: '}{findings[0].title} ({findings[0].id})."
+    names = [
+        f"{each.name}, which supplies {listed(map(os.path.basename, each.files), 3)}"
+        if each.files
+        else each.name
+        for each in suspects
+    ]
+    hint = f" The cause could be {' or '.join(names[:3])}." if names else ""
+    return f"{_unexplained(failure)}{hint}".strip()
+
+
+def _unexplained(failure: Failure) -> str:
     if failure.in_own_code:
         return f"The crash is in the code of {_name(failure)} itself, and nothing ties it to the environment."
     if failure.crash:
         return "No conflict among its libraries is tied to this crash."
     if failure.loader_error:
-        return "The files on this machine do not show why the loader refused."
+        return f"The loader's reason is all that is known: {failure.loader_error}."
     if message := last_loader_message(failure.printed):
         return f"There was no native crash, and it went on after this message of the loader: {message}"
     return "There was no native crash and no loader error." if failure.death else ""

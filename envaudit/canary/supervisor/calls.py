@@ -27,8 +27,8 @@ class _Machine(NamedTuple):
 
 
 _MACHINES = {
-    "x86_64": _Machine(0xC000003E, (9, 257, 1, 20), (14, 13, 12, 7, 9)),
-    "aarch64": _Machine(0xC00000B7, (222, 56, 64, 66), (0, 1, 2, 3, 4)),
+    "x86_64": _Machine(0xC000003E, (9, 257, 1, 20), (14, 13, 12, 7, 9, 8)),
+    "aarch64": _Machine(0xC00000B7, (222, 56, 64, 66), (0, 1, 2, 3, 4, 5)),
 }
 _MACHINE = _MACHINES.get(os.uname().machine) if ctypes.sizeof(ctypes.c_void_p) == 8 else None
 

@@ -68,6 +68,15 @@ class Suspect(TypedDict):
     """Its earlier hardware faults, oldest first. `last` may lie inside the handlers for them."""
 
 
+class Dlopen(TypedDict):
+    name: bytes
+    flags: int
+    caller: int
+    """The address to which it returns."""
+    error: bytes
+    """As `dlerror` would give it. Empty if it succeeded."""
+
+
 class Death(TypedDict):
     """The state of a process at its exit, before the kernel freed its memory."""
 
@@ -83,6 +92,7 @@ class Death(TypedDict):
     """The end of its standard error, under `log_syscalls`."""
     loaded: list[bytes]
     """Under `log_syscalls`: the libraries in the order of loading, with those that were unloaded again."""
+    dlopens: list[Dlopen]
     suspects: list[Suspect]
 
 

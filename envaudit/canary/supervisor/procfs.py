@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 
 
@@ -56,3 +57,9 @@ def memory(tid: int, start: int, size: int) -> bytes:
             return os.pread(file.fileno(), size, start)
     except (OSError, OverflowError):
         return b""
+
+
+def write_memory(tid: int, start: int, data: bytes) -> None:
+    """Also where the process itself may not write. It fails only if the process has ended."""
+    with contextlib.suppress(OSError), open(f"/proc/{tid}/mem", "r+b", buffering=0) as file:
+        os.pwrite(file.fileno(), data, start)

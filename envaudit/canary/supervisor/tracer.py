@@ -6,12 +6,13 @@ fault is only remembered, and counts once the process is dead.
 
 from __future__ import annotations
 
+import errno
 import os
 import signal
 import sys
 
 from . import procfs, system
-from .messages import Death, Snapshot, Suspect
+from .messages import Death, Dlopen, Snapshot, Suspect
 from .syscall_log import SyscallLog
 
 FAULTS = frozenset(
@@ -38,11 +39,23 @@ def crashed(status: int) -> bool:
     return os.WIFSIGNALED(status) and os.WTERMSIG(status) in FAULTS
 
 
+def was_refused(call: Dlopen) -> bool:
+    """Whether the library was there and could not be loaded. Looking for one that is absent is routine."""
+    absent = call["name"] + b": cannot open shared object file: " + os.strerror(errno.ENOENT).encode()
+    # Loaders are shown the drivers of both word sizes, and pass over those of the other one.
+    return call["error"] not in (b"", absent) and not call["error"].endswith(b"wrong ELF class: ELFCLASS32")
+
+
+def _kind(death: Death) -> tuple[bool, bool, bool]:
+    """Deaths of one kind push each other out of the record, so the many harmless ones push out no other."""
+    return crashed(death["status"]), bool(death["status"]), any(map(was_refused, death["dlopens"]))
+
+
 class Tracer:
     def __init__(self, pid: int, attach: bool) -> None:
         """Once attached, the whole family is killed if this process ends."""
         self.pid = pid
-        options = system.FOLLOW_FAMILY | system.TRACE_SECCOMP | system.EXIT_KILL
+        options = system.FOLLOW_FAMILY | system.TRACE_SYSGOOD | system.TRACE_SECCOMP | system.EXIT_KILL
         self.attached = attach and system.ptrace(system.SEIZE, pid, 0, options)
         self._syscall_log = SyscallLog()
         self._deaths: dict[int, Death] = {}
@@ -51,27 +64,37 @@ class Tracer:
 
     @property
     def deaths(self) -> list[Death]:
-        """The first process, and the others that crashed or failed, in the order of their end."""
+        """The first process, and those that crashed, failed or missed a library, as they ended."""
         return list(self._deaths.values())
 
     def resume(self, tid: int, status: int) -> None:
         """Take note of a stop that `waitpid` reported, and let the thread go on."""
         event, number = status >> 16, os.WSTOPSIG(status)
+        dlopens = self._syscall_log.dlopens
+        dlopens.end_step(tid)
+        request, passed_on = system.CONT, 0
         if event == system.EVENT_STOP and number in _JOB_CONTROL:
-            system.ptrace(system.LISTEN, tid)
-            return
-        if event == system.EVENT_EXIT:
+            request = system.LISTEN
+        elif event == system.EVENT_EXIT:
             self._note_exit(tid, system.event_message(tid))
             self._syscall_log.forget(tid)
         elif event == system.EVENT_SECCOMP:
-            self._syscall_log.record(tid)
+            request = system.SYSCALL if self._syscall_log.record(tid) else system.CONT
         elif event == system.EVENT_EXEC:
             self._syscall_log.forget(tid)
             self._handled.pop(tid, None)
             self._signalled.pop(tid, None)
-        elif not event and number in FAULTS:
-            self._note_fault(tid, number)
-        system.ptrace(system.CONT, tid, 0, 0 if event else number)
+        elif number == system.SYSCALL_STOP:
+            dlopens.mapped(tid)
+        elif event or (number == signal.SIGTRAP and dlopens.is_end_of_step(tid)):
+            pass
+        elif number == signal.SIGTRAP and dlopens.hit(tid):
+            request = system.SINGLESTEP
+        else:
+            passed_on = number
+            if number in FAULTS:
+                self._note_fault(tid, number)
+        system.ptrace(request, tid, 0, passed_on)
 
     def _note_fault(self, tid: int, number: int) -> None:
         snapshot = _snapshot(tid, number, *system.signal_details(tid))
@@ -84,7 +107,8 @@ class Tracer:
 
     def _note_exit(self, tid: int, status: int) -> None:
         handled, signalled = self._handled.pop(tid, []), self._signalled.pop(tid, None)
-        if not status and tid != self.pid:
+        failed_loads = any(call["error"] for call in self._syscall_log.dlopens.calls(tid))
+        if not status and tid != self.pid and not failed_loads:
             return
         pid = procfs.process_of(tid)
         if pid not in self._deaths or self._deaths[pid]["status"] != status:
@@ -105,9 +129,7 @@ class Tracer:
     def _remember(self, death: Death) -> None:
         self._deaths.pop(death["pid"], None)
         alike = [
-            pid
-            for pid, other in self._deaths.items()
-            if pid != self.pid and crashed(other["status"]) == crashed(death["status"])
+            pid for pid, other in self._deaths.items() if pid != self.pid and _kind(other) == _kind(death)
         ]
         if len(alike) >= _KEPT:
             del self._deaths[alike[0]]
@@ -133,6 +155,7 @@ def _death(pid: int, tid: int, status: int, syscall_log: SyscallLog) -> Death:
         maps=procfs.read(tid, "maps"),
         printed=syscall_log.printed(pid),
         loaded=syscall_log.loaded(pid),
+        dlopens=syscall_log.dlopens.calls(pid),
         suspects=[],
     )
 

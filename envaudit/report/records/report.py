@@ -79,6 +79,18 @@ class Bisection:
 
 
 @dataclass(frozen=True, slots=True)
+class FailedLoad:
+    """A library that a process tried to open with `dlopen`, and could not."""
+
+    program: str
+    library: str
+    error: str
+    """The loader's own message."""
+    mattered: bool = False
+    """False for a look at an optional library, after which the process went on unharmed."""
+
+
+@dataclass(frozen=True, slots=True)
 class CommandRun:
     argv: tuple[str, ...]
     status: int
@@ -97,6 +109,9 @@ class CommandRun:
     explained_by: tuple[str, ...] = ()
     """The keys of the findings that explain the failure."""
     bisection: Bisection | None = None
+    failed_loads: tuple[FailedLoad, ...] = ()
+    suspects: tuple[Setting, ...] = ()
+    """With no cause found: the settings that could be one, which `--bisect` would try."""
 
 
 # What `envaudit triage` made of a log.

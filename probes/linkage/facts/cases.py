@@ -109,7 +109,10 @@ def _first_cases(linker: Linker, target: Target) -> Iterator[Case]:
     start = replace(target.scenario, opens=())
     started = linker.load(start)
     yield Case(target, "start", start.executable or "", started)
-    if target.kind == "process":
+    if target.refused:
+        name = target.refused.opens[-1].name
+        yield Case(target, "module" if ".cpython-" in name else "plugin", name, linker.load(target.refused))
+    elif target.kind == "process":
         opens = target.scenario.opens
         for count, request in enumerate(opens, 1):
             yield Case(target, "library", request.name, linker.load(start.opening(*opens[:count])))

@@ -87,6 +87,8 @@ class Context:
                 return _OTHER_SYSTEM
         if self._lacks_only_the_driver(symptom):
             return None if case.kind in ("later", "stack") else "info"
+        if case.scenario == self._target.refused:
+            return "error"
         if self._target.kind == "folder" and self._whole_system and self._is_optional_extra(symptom):
             return "info"
         if case.starts:

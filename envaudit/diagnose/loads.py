@@ -1,0 +1,110 @@
+"""The libraries that a process tried to open and could not, and which of them mattered.
+
+Programs probe for optional libraries all the time, so a failed `dlopen` is no fault by itself.
+"""
+
+from __future__ import annotations
+
+import builtins
+import fnmatch
+import os
+import re
+from collections.abc import Collection, Iterable, Sequence
+from typing import NamedTuple
+
+from ..canary.supervisor.messages import Death
+from ..canary.supervisor.tracer import was_refused
+from ..scenario import Open
+
+TRACEBACK = "Traceback (most recent call last):"
+# The loaders of GPU drivers that no probe examines.
+_OTHER_LOADERS = ("libGL*", "libgbm*", "libva*", "libze_*")
+_MAPPING = re.compile(rb"(?m)^(\w+)-(\w+) ..x. .*? (/.*)$")
+_EXCEPTION = re.compile(r"(?m)^(\w+)(?::|$)")
+_FROM_NATIVE_CODE = ("Exception", "RuntimeError", "OSError", "ImportError", "SystemError", "AttributeError")
+
+
+class Load(NamedTuple):
+    """One `dlopen` call."""
+
+    open: Open
+    error: str
+    """The loader's own message. Empty if it succeeded."""
+    refused: bool
+    """The library is there, and could not be loaded."""
+
+    @property
+    def file_name(self) -> str:
+        return os.path.basename(self.open.name)
+
+
+def loads_of(death: Death) -> tuple[Load, ...]:
+    """Its calls in order, less those that only ask whether a library is loaded."""
+    code = [(range(int(a, 16), int(b, 16)), path) for a, b, path in _MAPPING.findall(death["maps"])]
+    loads = []
+    for call in death["dlopens"]:
+        flags = call["flags"]
+        caller = next((path for addresses, path in code if call["caller"] in addresses), None)
+        request = Open(
+            os.fsdecode(call["name"]),
+            lazy=not flags & os.RTLD_NOW,
+            global_scope=bool(flags & os.RTLD_GLOBAL),
+            deepbind=bool(flags & os.RTLD_DEEPBIND),
+            by=os.fsdecode(caller) if caller and caller != death["executable"] else None,
+        )
+        if not flags & os.RTLD_NOLOAD:
+            loads.append(Load(request, os.fsdecode(call["error"]), was_refused(call)))
+    return tuple(loads)
+
+
+def lost(loads: Sequence[Load]) -> list[Load]:
+    """The libraries that were refused, and that no later call found under the same name."""
+    last_success = {load.file_name: number for number, load in enumerate(loads) if not load.error}
+    return [load for n, load in enumerate(loads) if load.refused and last_success.get(load.file_name, -1) < n]
+
+
+def lost_drivers(loads: Sequence[Load], stack_libraries: Collection[str]) -> list[Load]:
+    """The lost libraries that a GPU stack opens or that need one. `stack_libraries` are shell patterns."""
+    patterns = (*stack_libraries, *_OTHER_LOADERS)
+
+    def is_of_a_stack(load: Load) -> bool:
+        named = (load.open.by or "", load.open.name, load.error.partition(": ")[0])
+        return any(fnmatch.filter(map(os.path.basename, named), pattern) for pattern in patterns)
+
+    return list(filter(is_of_a_stack, lost(loads)))
+
+
+def quoted(loads: Sequence[Load], message: str) -> Load | None:
+    """The call behind the loader's message with which a program has ended.
+
+    A program that tries several folders quotes its last error, which only says that nothing is in the last
+    folder. The one that counts is the refusal of the copy that it did find.
+    """
+    named = next((load for load in reversed(loads) if load.error and load.error in message), None)
+    if named is None:
+        return None
+    return next((load for load in lost(loads) if load.file_name == named.file_name), named)
+
+
+def behind(loads: Sequence[Load], printed: str, drivers: Iterable[Load]) -> Load | None:
+    """The lost library that is most likely why a process failed without quoting the loader."""
+    if is_python_bug(printed):
+        return None
+    if TRACEBACK in printed:
+        # A package that has lost its native part fails later, somewhere in its own code.
+        traceback = printed.rpartition(TRACEBACK)[2]
+        own = (load for load in lost(loads) if (folder := _package_folder(load)) and folder in traceback)
+        return next(own, None) or next(iter(drivers), None)
+    last = [load for load in loads if load.refused or not load.error][-1:]
+    return next((load for load in (*drivers, *last) if load in lost(loads)), None)
+
+
+def is_python_bug(printed: str) -> bool:
+    """Whether the output ends with an exception such as `KeyError`, which no missing library gives."""
+    found = _EXCEPTION.search(printed.rpartition(TRACEBACK)[2]) if TRACEBACK in printed else None
+    return found is not None and hasattr(builtins, found[1]) and found[1] not in _FROM_NATIVE_CODE
+
+
+def _package_folder(load: Load) -> str:
+    site, marker, inside = load.open.name.rpartition("-packages/")
+    return f"{site}{marker}{inside.partition('/')[0]}/" if marker else ""
