@@ -1,16 +1,213 @@
-"""The probe `rocm`: AMD's compute stack, from the kernel driver to the code objects."""
+"""The probe `rocm`: AMD's compute stack, from the kernel upwards, so that one cause gives one finding."""
 
+from __future__ import annotations
+
+from collections.abc import Callable, Generator, Iterator
+from dataclasses import replace
 from pathlib import Path
 
-from envaudit.audit.probe import Probe
+from envaudit.audit.context import Audit
+from envaudit.audit.probe import Component, Probe, Result
+from envaudit.audit.target import Target
+from envaudit.audit.trial import Trial
+from envaudit.canary.spec import Canary, Outcome
+from envaudit.host.isolation import in_job
+from envaudit.report.records import Finding, NotChecked
 
-from .examine import components, examine
+from . import coverage, remedies, rules
+from .canaries import Canaries, link_device_libraries
+from .facts import Facts, gather
+from .facts.code import Toolchain
+from .facts.gpus import COMMON_TARGET, RUNTIME_FILTER
+from .facts.libraries import Stack, role_of
+
+Layer = Generator[Result, None, bool]
+"""Yields the results for one layer of the stack, and returns whether the next may be tried."""
+Rule = Callable[[Facts, Stack, Canary, Outcome], Finding]
+
+
+def examine(audit: Audit) -> Iterator[Result]:
+    every = [audit.facts(gather, target) for target in audit.targets]
+    if user_of_rocm := next((facts for facts in every if facts.stacks), None):
+        yield from rules.kernel_driver(user_of_rocm.machine, audit.env)
+        yield from coverage.access(user_of_rocm.machine)
+    for facts in every:
+        yield from coverage.hardware(facts.machine)
+        yield from coverage.software(facts)
+        if not facts.stacks:
+            yield from coverage.without_rocm(facts)
+        if facts.target.kind == "folder":
+            yield from coverage.gpu_code(facts, facts.own_code)
+            yield from rules.no_code_object(facts, facts.own_code, hip=None)
+        if facts.toolchain:
+            yield from _device_libraries(audit, facts, facts.toolchain)
+        for stack in facts.stacks:
+            yield from _stack(audit, facts, stack)
+        if facts.combined and facts.combined.doubled and not any(stack.doubled for stack in facts.stacks):
+            fixes = remedies.one_release(audit, facts, facts.combined)
+            mix = rules.mixed_releases(facts, facts.combined, fixes)
+            yield replace(mix, severity="info", caveat="only a program that imports both packages gets both")
+
+
+def components(audit: Audit, target: Target) -> Iterator[Component]:
+    facts = audit.facts(gather, target)
+    for stack in facts.stacks[:1]:
+        canaries, processor = Canaries(audit, facts, stack), facts.view.processors[0]
+        for name, label, trial in (
+            ("comgr", "comgr", canaries.compile("comgr", processor)),
+            ("hiprtc", "hiprtc", canaries.compile("hiprtc", processor)),
+            ("hsa", "HSA runtime", canaries.start(need_device=False)),
+        ):
+            if canary := trial.canary:
+                files = rules.libraries_of(stack, canary)
+                yield Component(name, label, canary.steps[0], files, gpu=canary.gpu)
+
+
+def _device_libraries(audit: Audit, facts: Facts, chain: Toolchain) -> Iterator[Result]:
+    trial = link_device_libraries(facts, chain)
+    assert trial.canary
+    outcome = audit.lab.run(trial.canary)
+    suspicion = rules.bitcode_missing(facts, chain) or rules.bitcode_too_new(facts, chain, outcome)
+    yield from coverage.device_libraries(facts, chain, outcome, suspect=suspicion is not None)
+    if suspicion:
+        yield audit.settle(suspicion, trial)
+
+
+def _stack(audit: Audit, facts: Facts, stack: Stack) -> Iterator[Result]:
+    canaries = Canaries(audit, facts, stack)
+    if refused := stack.refused:
+        library, failure = refused
+        trial = canaries.load(str(role_of(library.path)))
+        yield audit.settle(rules.unloadable(facts, stack, library, failure), trial)
+        return
+    variables_work = yield from _variables(audit, facts, canaries)
+    # Where the kernel offers a GPU that this user may not open, the runtime has nothing to add.
+    may_start = variables_work and (bool(facts.machine.usable) or not facts.machine.given)
+    mix = _mix(audit, facts, canaries, may_start=may_start) if stack.mixed else None
+    if mix:
+        yield mix
+    works = False
+    if reason := audit.lab.closed_because:
+        yield NotChecked("rocm", f"compiling and running a kernel: {reason}", facts.target.name, "excluded")
+    elif not (mix and mix.verdict == "confirmed"):
+        works = yield from _runtime(audit, facts, canaries, may_start=may_start)
+    if not facts.view.is_dangerous:
+        yield from _gpu_code(audit, facts, canaries, may_run=works)
+
+
+def _variables(audit: Audit, facts: Facts, canaries: Canaries) -> Layer:
+    def settled(suspicion: Finding, trial: Trial) -> Finding:
+        return audit.settle(suspicion, trial) if facts.machine.usable else suspicion
+
+    malformed = list(rules.malformed_overrides(facts))
+    for suspicion in malformed:
+        yield settled(suspicion, canaries.list_gpus()) if suspicion.is_fault else suspicion
+    if any(suspicion.is_fault for suspicion in malformed):
+        return False
+    yield from rules.hidden_from_opencl(facts, canaries.stack)
+    if hidden_by := facts.view.hidden_by:
+        suspicion = rules.devices_hidden(facts, facts.view)
+        if canaries.stack.first("hip") or hidden_by == RUNTIME_FILTER:
+            # Not even a list of the GPUs looks past the choice of a scheduler.
+            yield suspicion if in_job(facts.env) else settled(suspicion, canaries.list_gpus())
+        return False
+    safe = True
+    for suspicion in rules.wrong_overrides(facts):
+        if suspicion.verdict == "predicted" and facts.machine.usable:
+            result = replace(suspicion, remedies=audit.tested(suspicion.remedies, canaries.launch()))
+        else:
+            result = settled(suspicion, canaries.launch())
+        safe &= result.verdict == "cleared"
+        yield result
+    return safe
+
+
+def _mix(audit: Audit, facts: Facts, canaries: Canaries, *, may_start: bool) -> Finding:
+    """A failed compilation confirms a mix anywhere. Only a kernel on a GPU clears it."""
+    stack = canaries.stack
+    mix = rules.mixed_releases(facts, stack, remedies.one_release(audit, facts, stack))
+    compiled = audit.settle(mix, canaries.compile("hiprtc", facts.view.processors[0]))
+    if compiled.verdict == "confirmed" and any(fix.tested for fix in compiled.remedies):
+        return replace(compiled, severity="error")
+    if not (facts.view.gpus and may_start):
+        return replace(mix, caveat="not tried: only a kernel on an AMD GPU shows whether they work together")
+    launched = audit.settle(mix, canaries.launch(), suspects=[obj.path for obj in stack.mixed])
+    if launched.verdict == "cleared" and stack.doubled:
+        return replace(mix, caveat="a kernel runs on one copy, but the target may pass objects between them")
+    return replace(launched, severity="error") if launched.verdict == "confirmed" else launched
+
+
+def _runtime(audit: Audit, facts: Facts, canaries: Canaries, *, may_start: bool) -> Layer:
+    """Without a GPU `hsa_init` returns an error, which is no fault. A crash is one anywhere."""
+    compiles = yield from _compilers(audit, facts, canaries)
+    expects_gpu = bool(facts.view.gpus)
+    start, launch = canaries.start(need_device=expects_gpu), canaries.launch(need_device=expects_gpu)
+    starts = may_start and (yield from _try(audit, canaries, start, rules.runtime_fails))
+    if not (starts and compiles):
+        return False
+    return (yield from _try(audit, canaries, replace(launch, control=start.canary), rules.runtime_fails))
+
+
+def _compilers(audit: Audit, facts: Facts, canaries: Canaries) -> Layer:
+    """hiprtc runs comgr, so it is not tried where comgr fails alone."""
+    for processor in facts.view.processors:
+        for role in ("comgr", "hiprtc"):
+            trial, rule = canaries.compile(role, processor), rules.compile_fails
+            if (canary := trial.canary) and audit.lab.run(canary).failed:
+                common = canaries.compile(role, COMMON_TARGET).canary
+                if common and audit.lab.run(common).passed:
+                    trial, rule = replace(trial, control=common), rules.gpu_unsupported
+            if not (yield from _try(audit, canaries, trial, rule)):
+                return False
+    return True
+
+
+def _try(audit: Audit, canaries: Canaries, trial: Trial, rule: Rule) -> Layer:
+    """Runs a trial that no rule expects to fail. `rule` words its failure."""
+    if (canary := trial.canary) is None:
+        return True
+    outcome = audit.lab.run(canary)
+    yield from coverage.canary_run(canaries.facts, canary, outcome)
+    if outcome.failed:
+        yield audit.settle(rule(canaries.facts, canaries.stack, canary, outcome), trial)
+    return not outcome.failed
+
+
+def _gpu_code(audit: Audit, facts: Facts, canaries: Canaries, *, may_run: bool) -> Iterator[Result]:
+    """`may_run` says that HIP works, so that a canary can load the code."""
+
+    def settled(suspicion: Finding, trial: Trial) -> Finding:
+        if not may_run:
+            return suspicion
+        result = audit.settle(suspicion, replace(trial, control=canaries.launch().canary))
+        if result.verdict != "confirmed":
+            return result
+        # Code that loads under an override may still compute nonsense, so a kernel has to run under it too.
+        kept = tuple(fix for fix in result.remedies if audit.tested([fix], canaries.launch()))
+        # A fallback that the rule allowed for is now known not to happen.
+        severity = "warning" if suspicion.verdict == "suspected" else result.severity
+        return replace(result, remedies=kept, severity=severity)
+
+    stack = canaries.stack
+    codes = facts.code_of(stack) if facts.target.hosts_stacks else []
+    yield from coverage.gpu_code(facts, codes)
+    for suspicion in rules.no_code_object(facts, codes, stack.first("hip")):
+        first = next(code for code in codes if code.path == suspicion.culprits[0].path)
+        assert first.sample
+        yield settled(suspicion, canaries.load_code(first.path, first.sample.offset, first.sample.size))
+    if library := stack.first("rocblas"):
+        yield from coverage.rocblas(facts, library.path)
+        other_copies = remedies.other_rocblas(audit, facts, stack, library)
+        for suspicion in rules.no_rocblas_data(facts, library.path, other_copies):
+            yield settled(suspicion, canaries.start_rocblas())
+
 
 PROBE = Probe(
     "rocm",
     "AMD's compute stack: amdgpu, the HSA and HIP runtimes, their compilers and code objects",
     examine,
-    Path(__file__).with_name("rules"),
+    Path(__file__).with_name("pages"),
     components,
+    gather=gather,
     libraries=("libhsa-runtime*", "libamdhip*", "libamd_comgr*", "libhiprtc*", "librocblas*"),
 )

@@ -1,21 +1,23 @@
-"""The canaries of a stack, and the components that it offers to other probes."""
+"""The trials of a ROCm stack and of hipcc's device libraries."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
 from envaudit.audit import standin
-from envaudit.audit.probe import Component
+from envaudit.audit.context import Reader
+from envaudit.audit.trial import Trial
 from envaudit.canary.spec import Canary
-from envaudit.linker import Linker, Loaded, with_later_opens
+from envaudit.linker import Loaded, with_later_opens
 from envaudit.report.records import Step
 from envaudit.scenario import Scenario
 
-from .installations import role_of
-from .stack import Stack
+from .facts import Facts
+from .facts.code import BITCODE_VARIABLE, Toolchain
+from .facts.gpus import hip_view
+from .facts.libraries import Stack, stack_of
 
 # It loads every kernel of the GPU's target at once.
 _ROCBLAS_PATIENCE = 4.0
@@ -23,84 +25,93 @@ _ROCBLAS_PATIENCE = 4.0
 
 @dataclass(frozen=True, slots=True)
 class Canaries:
-    """Each method gives None where the stack lacks the library."""
+    """Each method gives a trial, which has no canary in a scenario that lacks its library."""
 
-    linker: Linker
+    reader: Reader
+    facts: Facts
     stack: Stack
 
-    def bare(self) -> Canary:
-        """The control of last resort."""
-        return Canary(standin.bare(self.stack.scenario), label="without ROCm")
+    def load(self, role: str) -> Trial:
+        def build(scenario: Scenario) -> Canary | None:
+            stack = stack_of(self.reader, scenario)
+            if (library := stack.first(role)) is None:
+                return None
+            stand_in = self._prepared_for(stack, role, library).opening(library.path)
+            return Canary(stand_in, label=f"open {os.path.basename(library.path)}")
 
-    def load(self, role: str) -> Canary | None:
-        if (library := self.stack.first(role)) is None:
-            return None
-        scenario = self._prepared_for(library).opening(library.path)
-        return Canary(scenario, label=f"open {os.path.basename(library.path)}")
+        return Trial(self.stack.scenario, build)
 
-    def compile(self, role: str, processor: str) -> Canary | None:
+    def compile(self, role: str, processor: str) -> Trial:
         """`role` is "comgr" or "hiprtc"."""
-        library = self.hiprtc if role == "hiprtc" else self.stack.first(role)
-        return self._canary(role, library, f"{role} for {processor}", target=processor)
+        return self._trial(role, f"{role} for {processor}", target=processor)
 
-    def start(self, *, need_device: bool) -> Canary | None:
-        return self._canary("hsa", self.stack.first("hsa"), "hsa_init", gpu=True, need_device=need_device)
+    def start(self, *, need_device: bool) -> Trial:
+        return self._trial("hsa", "hsa_init", need_device=need_device)
 
-    def list_gpus(self) -> Canary | None:
+    def list_gpus(self) -> Trial:
         """It stops short of running anything on a GPU."""
-        listing = self._canary("hip", self.stack.first("hip"), "hipInit", gpu=True, need_device=True)
-        return listing or self.start(need_device=True)
+        if self.stack.first("hip"):
+            return self._trial("hip", "hipInit", need_device=True)
+        return self.start(need_device=True)
 
-    def launch(self, *, need_device: bool = True) -> Canary | None:
-        if self.hiprtc is None:
-            return None
-        arguments = {"compiler": self.hiprtc.path, "need_device": need_device}
-        return self._canary("hip", self.stack.first("hip"), "HIP kernel", gpu=True, **arguments)
+    def launch(self, *, need_device: bool = True) -> Trial:
+        return self._trial("hip", "HIP kernel", loads_code=True, compiles=True, need_device=need_device)
 
-    def load_code(self, path: str, offset: int, size: int) -> Canary | None:
+    def load_code(self, path: str, offset: int, size: int) -> Trial:
         label, image = f"code of {os.path.basename(path)}", {"path": path, "offset": offset, "size": size}
-        return self._canary("hip", self.stack.first("hip"), label, gpu=True, need_device=True, image=image)
+        return self._trial("hip", label, loads_code=True, need_device=True, image=image)
 
-    def start_rocblas(self) -> Canary | None:
-        canary = self._canary("rocblas", self.stack.first("rocblas"), "rocblas_initialize", gpu=True)
-        return canary and replace(canary, patience=_ROCBLAS_PATIENCE)
+    def start_rocblas(self) -> Trial:
+        return self._trial("rocblas", "rocblas_initialize", loads_code=True)
 
-    @property
-    def hiprtc(self) -> Loaded | None:
+    def _trial(
+        self, role: str, label: str, *, loads_code: bool = False, compiles: bool = False, **arguments: Any
+    ) -> Trial:
+        """The driver named `role` at work on the library of that role. If it `compiles`, it gets hiprtc."""
+
+        def build(scenario: Scenario) -> Canary | None:
+            stack = stack_of(self.reader, scenario)
+            library = self._hiprtc(stack) if role == "hiprtc" else stack.first(role)
+            hiprtc = self._hiprtc(stack) if compiles else None
+            if library is None or (compiles and hiprtc is None):
+                return None
+            # A remedy or the cause search may have changed the override.
+            if loads_code and hip_view(self.facts.machine, scenario.env).is_dangerous:
+                return None
+            paths = {"library": library.path} | ({"compiler": hiprtc.path} if hiprtc else {})
+            stand_in, step = self._prepared_for(stack, role, library), Step(role, paths | arguments)
+            patience = _ROCBLAS_PATIENCE if role == "rocblas" else 1.0
+            return Canary(stand_in, (step,), label, gpu=role not in ("comgr", "hiprtc"), patience=patience)
+
+        return Trial(self.stack.scenario, build)
+
+    def _hiprtc(self, stack: Stack) -> Loaded | None:
         """The stack's own, or the one beside its HIP, or HIP itself, which has the same functions."""
-        if (own := self.stack.first("hiprtc")) or (hip := self.stack.first("hip")) is None:
+        if (own := stack.first("hiprtc")) or (hip := stack.first("hip")) is None:
             return own
         beside = f"{os.path.dirname(hip.path)}/libhiprtc.so{(hip.elf.soname or '').partition('.so')[2]}"
-        if group := self.linker.load(standin.bare(self.stack.scenario).opening(beside)).opened[-1].group:
+        if group := self.reader.linker.load(standin.bare(stack.scenario).opening(beside)).opened[-1].group:
             return group[0]
         return hip if hip.elf.defines("hiprtcCompileProgram") else None
 
-    def components(self, processor: str) -> Iterator[Component]:
-        offers = (
-            ("comgr", "comgr", self.compile("comgr", processor)),
-            ("hiprtc", "hiprtc", self.compile("hiprtc", processor)),
-            ("hsa", "HSA runtime", self.start(need_device=False)),
-        )
-        for name, label, canary in offers:
-            if canary:
-                step = canary.steps[0]
-                files = [step.arguments["library"]]
-                files += [comgr.path] if name == "hiprtc" and (comgr := self.stack.first("comgr")) else []
-                yield Component(name, label, step, tuple(files), gpu=canary.gpu)
-
-    def _canary(
-        self, driver: str, library: Loaded | None, label: str, *, gpu: bool = False, **arguments: Any
-    ) -> Canary | None:
-        if library is None:
-            return None
-        step = Step(driver, {"library": library.path, **arguments})
-        return Canary(self._prepared_for(library), (step,), label, gpu=gpu)
-
-    def _prepared_for(self, library: Loaded) -> Scenario:
+    def _prepared_for(self, stack: Stack, role: str, library: Loaded) -> Scenario:
         """A stand-in in which the library gets the stack's dependencies, and the comgr that HIP opens."""
-        names = [library.path]
-        comgr = self.stack.first("comgr")
-        if comgr and role_of(library.path) in ("hip", "hiprtc", "rocblas"):
+        linker, names = self.reader.linker, [library.path]
+        if role in ("hip", "hiprtc", "rocblas") and (comgr := stack.first("comgr")):
             names.insert(0, comgr.elf.soname or comgr.name)
-        process = self.linker.load(with_later_opens(self.linker, self.stack.scenario).opening(library.path))
-        return standin.prepared_for(self.linker, process, *names)
+        process = linker.load(with_later_opens(linker, stack.scenario).opening(library.path))
+        return standin.prepared_for(linker, process, *names)
+
+
+def link_device_libraries(facts: Facts, chain: Toolchain) -> Trial:
+    """clang links the folder in use, or another that a remedy names. The control links none."""
+
+    def build(scenario: Scenario, *, link: bool = True) -> Canary:
+        named = scenario.env.get(chain.variable or BITCODE_VARIABLE, "").partition(":")[0]
+        folder = named or (chain.in_use.path if chain.in_use else None)
+        arguments = {"compiler": chain.compiler, "folder": folder, "target": facts.view.processors[0]}
+        step = Step("device_libraries", {**arguments, "link": link})
+        return Canary(scenario, (step,), f"clang {'with' if link else 'without'} the device libraries")
+
+    start = replace(facts.target.scenario, executable=None, opens=())
+    return Trial(start, build, control=build(start, link=False))

@@ -8,10 +8,10 @@ import pytest
 from envaudit.elf import ElfFile, bitcode
 from envaudit.elf.bundle import bundles
 from envaudit.kernels import comgr, hip, hsa
-from envaudit.probes.rocm import isa
+from envaudit.probes.rocm.facts import isa
 from tests.support import amd, amdtree, cc
 from tests.support.bundles import with_code
-from tests.support.cli import remedies_tested, scan_json
+from tests.support.cli import culprit_paths, remedies_tested, scan_json
 from tests.support.tree import write_tree
 
 BUNDLER, CLANG_15 = "clang-offload-bundler-19", "/usr/lib/llvm-15/bin"
@@ -46,7 +46,7 @@ def test_a_hip_that_finds_no_comgr(tmp_path):
             (tmp_path / library.name).symlink_to(library)
     finding = scan(LD_LIBRARY_PATH=tmp_path).one("rocm.")
     assert (finding["id"], finding["verdict"]) == ("rocm.compile-fails", "confirmed")
-    assert "finds none" in finding["cause"]
+    assert any("libamd_comgr" in path for path in culprit_paths(finding))
     assert remedies_tested(finding)
 
 

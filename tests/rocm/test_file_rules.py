@@ -141,7 +141,10 @@ def test_rocblas_data_that_a_variable_hides(tree, audit):
 def test_fedoras_rocblas_for_another_family_is_offered(tree, audit):
     root = rocblas(tree("gfx803"), "TensileLibrary_lazy_gfx803.dat", folder="usr/lib64/rocm/gfx8/lib")
     finding = audit(root=rocblas(root, "TensileLibrary_lazy_gfx1100.dat")).one("rocm.")
-    assert changes(finding) == [("LD_LIBRARY_PATH", "/usr/lib64/rocm/gfx8/lib")]
+    assert changes(finding) == [
+        ("LD_LIBRARY_PATH", "/usr/lib64/rocm/gfx8/lib"),
+        ("LD_PRELOAD", "/usr/lib64/rocm/gfx8/lib/librocblas.so.4"),
+    ]
 
 
 def test_rocblas_with_its_data_elsewhere_is_not_checked(tree, audit):

@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 from envaudit.host import kfd
 from envaudit.host.root import Root
 from envaudit.host.user import User
-from envaudit.probes.rocm import PROBE, isa, kernel_rules, machine, visibility
+from envaudit.probes.rocm import PROBE, rules
+from envaudit.probes.rocm.facts import gpus, isa
 from tests.support import amdtree
 from tests.support.cli import scan_json
 from tests.support.tree import write_tree
@@ -106,7 +107,7 @@ def test_access_follows_the_mode_and_the_users_groups(tree):
 
     def findings(*groups):
         user = User("ada", 54321, 54321, groups, "/")
-        return list(kernel_rules.device_access(machine.gather(Root(str(root)), user)))
+        return list(rules.kernel_driver(gpus.read_machine(Root(str(root)), user), {}))
 
     (denied,) = findings()
     assert (denied.key, denied.severity) == ("rocm.device-access:denied", "error")
@@ -138,7 +139,7 @@ def test_a_malformed_override_that_no_gpu_reads_is_only_mentioned(tree, audit):
 
 
 @pytest.mark.parametrize(
-    ("gpus", "value", "expected"),
+    ("targets", "value", "expected"),
     [
         (["gfx90a"], "10.3.0", ("error", "predicted")),
         (["gfx803"], "9.0.0", ("error", "predicted")),
@@ -153,12 +154,12 @@ def test_a_malformed_override_that_no_gpu_reads_is_only_mentioned(tree, audit):
         (["gfx1172"], "11.0.0", None),
     ],
 )
-def test_wrong_override(tree, audit, gpus, value, expected):
-    found = audit(root=tree(*gpus), HSA_OVERRIDE_GFX_VERSION=value)["findings"]
+def test_wrong_override(tree, audit, targets, value, expected):
+    found = audit(root=tree(*targets), HSA_OVERRIDE_GFX_VERSION=value)["findings"]
     assert [(f["id"], f["severity"], f["verdict"]) for f in found] == (
         [("rocm.override-wrong", *expected)] if expected else []
     )
-    if len(gpus) > 1:
+    if len(targets) > 1:
         assert "HSA_OVERRIDE_GFX_VERSION_1 in place" in fixes(found[0])
 
 
@@ -205,14 +206,10 @@ def test_cuda_visible_devices_beside_an_nvidia_gpu_is_taken_to_be_for_that(tree,
 values = st.text('0123456789xXabGPU-+,. "\n٣', max_size=24)
 
 
-@given(
-    st.dictionaries(
-        st.sampled_from([visibility.OVERRIDE, visibility.RUNTIME_FILTER, *visibility.HIP_FILTERS]), values
-    )
-)
+@given(st.dictionaries(st.sampled_from([gpus.OVERRIDE, gpus.RUNTIME_FILTER, *gpus.HIP_FILTERS]), values))
 def test_any_variables_give_some_of_the_gpus_or_name_the_one_that_hides_them(variables):
     nodes = tuple(kfd.Node(n, "gfx90a", None, "", {"unique_id": 0xAB0 + n}) for n in (1, 2))
-    view = visibility.hip_view(machine.Machine(nodes=nodes), variables)
+    view = gpus.hip_view(gpus.Machine(nodes=nodes), variables)
     assert len({gpu.node for gpu in view.gpus}) == len(view.gpus)
     assert bool(view.gpus) != (view.hidden_by in variables)
 
@@ -242,5 +239,5 @@ def test_an_old_kernel_names_the_chip_in_place_of_its_target(tmp_path):
 
 def test_every_rule_has_a_page():
     sources = "".join(path.read_text() for path in PROBE.pages.parent.glob("*.py"))
-    rules = set(re.findall(r'"(rocm\.[a-z]+-[a-z-]+)"', sources))
-    assert rules == {page.stem for page in PROBE.pages.glob("*.md")}
+    ids = set(re.findall(r'"(rocm\.[a-z]+-[a-z-]+)"', sources))
+    assert ids == {page.stem for page in PROBE.pages.glob("*.md")}

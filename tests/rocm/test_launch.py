@@ -70,6 +70,15 @@ def test_a_full_gpu_is_not_checked(on_gpu):
 def test_a_variable_that_no_rule_knows_is_found_by_trial(on_gpu):
     finding = only(on_gpu(HSA_STAND_IN_POISON=1, HSA_ENABLE_SDMA=0), "rocm.init-fails")
     assert cures(finding) == ["Unset HSA_STAND_IN_POISON"]
+    assert finding["cause_kind"] == "setting"
+
+
+def test_the_cause_search_launches_nothing_under_another_generations_override(on_gpu, tmp_path):
+    """Taking the override of node 1 away would put the general one in force."""
+    overrides = {"HSA_OVERRIDE_GFX_VERSION": "11.0.0", "HSA_OVERRIDE_GFX_VERSION_1": "10.3.1"}
+    answer = on_gpu(STAND_IN_FAULT="launch", STAND_IN_LAUNCHES=tmp_path / "log", **overrides)
+    assert only(answer, "rocm.launch-fails")["cause_kind"] == "unknown"
+    assert set((tmp_path / "log").read_text().split()) == {"gfx1031"}
 
 
 def test_a_malformed_override_is_confirmed_and_cured(on_gpu):

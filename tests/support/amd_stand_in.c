@@ -31,9 +31,10 @@ static inline int hidden(const char *variable) {
 /* Null for a malformed override. */
 static inline const char *target(void) {
     static char name[64];
-    const char *override = getenv("HSA_OVERRIDE_GFX_VERSION");
+    const char *override = getenv("HSA_OVERRIDE_GFX_VERSION_1");
     unsigned major, minor, stepping;
     char rest;
+    if (!override) override = getenv("HSA_OVERRIDE_GFX_VERSION");
     if (!override) return GPU_TARGET;
     if (sscanf(override, "%u.%u.%u%c", &major, &minor, &stepping, &rest) != 3) return NULL;
     snprintf(name, sizeof name, "gfx%u%x%x", major, minor, stepping);

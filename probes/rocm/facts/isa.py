@@ -40,18 +40,14 @@ class Isa:
         answers = set(map(self.runs, targets))
         return True if True in answers else None if None in answers else False
 
-    def with_xnack(self, on: bool) -> Isa:
-        return Isa(self.processor, self.sramecc, on)
-
     def _features(self) -> list[tuple[str, bool]]:
         return [(n, on) for n, on in (("sramecc", self.sramecc), ("xnack", self.xnack)) if on is not None]
 
 
 def family(processor: str) -> str | None:
     """The generic target that covers it."""
-    return next(
-        (name for name, members in _table()["generic"]["members"].items() if processor in members), None
-    )
+    families = _table()["generic"]["members"]
+    return next((name for name, members in families.items() if processor in members), None)
 
 
 def is_known(processor: str) -> bool:
@@ -61,6 +57,15 @@ def is_known(processor: str) -> bool:
 def generation(processor: str) -> str:
     """ "9" for gfx90a and for gfx9-generic, "10" for gfx1030."""
     return re.split("[-.]", processor[3:])[0] if re.search("[-.]", processor) else processor[3:-2]
+
+
+def are_compatible(real: str | None, claimed: str | None) -> bool:
+    """Whether a GPU may pass for another. One that the tables lack may do so within its generation."""
+    if real is None or claimed is None or real == claimed:
+        return True
+    if not is_known(real):
+        return generation(real) == generation(claimed)
+    return family(real) is not None and family(real) == family(claimed)
 
 
 def has_sramecc(processor: str) -> bool:
@@ -87,9 +92,8 @@ def parse_override(value: str) -> str | None:
     if major > 63 or minor > 255 or stepping > 255:
         return None
     # Past 15 a number is no single digit, and 9.0.16 must not pass for gfx9010.
-    return (
-        f"gfx{major}{minor:x}{stepping:x}" if max(minor, stepping) < 16 else f"gfx{major}.{minor}.{stepping}"
-    )
+    digits = f"{minor:x}{stepping:x}" if max(minor, stepping) < 16 else f".{minor}.{stepping}"
+    return f"gfx{major}{digits}"
 
 
 def as_override(processor: str) -> str:

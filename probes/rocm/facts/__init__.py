@@ -1,0 +1,82 @@
+"""What the files say about ROCm in one target."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from envaudit.audit.context import Reader
+from envaudit.audit.target import Target
+from envaudit.host.user import current_user, invoking_user
+from envaudit.scenario import Environment
+
+from .code import Code, Toolchain, code_in, rocblas_data, toolchain
+from .gpus import Machine, View, hip_view, read_machine
+from .libraries import Installation, Stack, installations, stack_of, stacks
+
+
+@dataclass(frozen=True, slots=True)
+class Facts:
+    target: Target
+    env: Environment
+    machine: Machine
+    view: View
+    """The GPUs as HIP sees them."""
+    installations: tuple[Installation, ...]
+    stacks: tuple[Stack, ...]
+    combined: Stack | None
+    """An interpreter that has imported the modules of all the stacks, if there are several."""
+    toolchain: Toolchain | None
+    own_code: tuple[Code, ...]
+    library_code: tuple[Code, ...]
+    """That of the other files that the stacks load."""
+    rocblas_data: Mapping[str, Code | None]
+    """For each copy of rocBLAS, by its real path."""
+    modelled: bool
+    """The linker model knows what the target loads."""
+    on_debian: bool
+
+    def copies(self, role: str | None) -> list[str]:
+        """The real paths of all the installed libraries with this role."""
+        paths = (path for each in self.installations for path in each.libraries.get(role or "", ()))
+        return list(dict.fromkeys(paths))
+
+    def code_of(self, stack: Stack) -> list[Code]:
+        loaded = {obj.path for obj in stack.objects}
+        return [*self.own_code, *(code for code in self.library_code if code.path in loaded)]
+
+
+def gather(reader: Reader, target: Target) -> Facts:
+    root, linker, env = reader.root, reader.linker, target.scenario.env
+    if not (root.live or target.pid):
+        # Another root has no variables of its own, and would inherit the user's if it were entered.
+        env = Environment({**reader.env, **env})
+    user = invoking_user(reader.env) or current_user(reader.env)
+    machine = reader.once("rocm.machine", lambda: read_machine(root, user))
+    installed = installations(reader, target)
+    found = stacks(reader, target, installed)
+    combined = None
+    if target.kind == "python" and len(found) > 1:
+        opens = dict.fromkeys(request for stack in found for request in stack.scenario.opens)
+        combined = stack_of(reader, replace(found[0].scenario, opens=tuple(opens)))
+    own_code = tuple(code_in(linker, target.files)) if found or target.kind == "folder" else ()
+    own_paths = {code.path for code in own_code}
+    loaded = [obj.path for stack in found for obj in stack.objects if obj.path not in own_paths]
+    rocblas = [path for each in installed for path in each.libraries.get("rocblas", ())]
+    rocblas += [library.path for stack in found if (library := stack.first("rocblas"))]
+    may_compile = target.kind == "host" or (target.prefix and found)
+    return Facts(
+        target=target,
+        env=env,
+        machine=machine,
+        view=hip_view(machine, env),
+        installations=installed,
+        stacks=found,
+        combined=combined,
+        toolchain=toolchain(reader, target, env) if may_compile else None,
+        own_code=own_code,
+        library_code=tuple(code_in(linker, loaded)),
+        rocblas_data={path: rocblas_data(root, path, env) for path in dict.fromkeys(rocblas) if found},
+        modelled=not linker.load(target.scenario).unmodelled,
+        on_debian=root.exists("/etc/debian_version"),
+    )
