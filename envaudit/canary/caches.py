@@ -6,7 +6,7 @@ from ..data import read_table
 
 
 def caches_off(*, drivers_only: bool = False) -> dict[str, str]:
-    """In the values, "{private}" stands for a fresh folder that has a folder `cache` in it."""
+    """The variables that turn caches off. "{private}" stands for a fresh folder that holds `cache`."""
     rows = read_table(__file__, "caches.toml")["cache"]
     chosen = [row for row in rows if not (drivers_only and row.get("every_program"))]
     return {name: value for row in chosen for name, value in row["variables"].items()}

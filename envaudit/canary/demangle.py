@@ -55,7 +55,7 @@ def without_parameters(name: str) -> str:
 
 @functools.cache
 def _system_libstdcxx() -> str | None:
-    """By its path, since the interpreter's RPATH may lead into the environment that is being audited."""
+    """The path of the system's copy. By name, the interpreter's RPATH may lead into the audited one."""
     from ..linker import Linker
 
     root = Root()
@@ -81,7 +81,7 @@ def _ask_libstdcxx(names: list[str]) -> list[str]:
 
 
 def _qualified_name(name: str) -> str:
-    """With no libstdc++, the scopes and the name of a plain function or member can still be read off."""
+    """The scopes and name of a plain function or member, read without libstdc++. Else empty."""
     start = _NESTED.match(name)
     assert start
     nested = name.startswith("_ZN")

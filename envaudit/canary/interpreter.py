@@ -15,7 +15,7 @@ OLDEST_MINOR = 8
 
 
 def plain_interpreter(root: Root) -> str:
-    """The system's own if it will do, since an RPATH such as conda's changes what every library gets."""
+    """The path of a Python for canaries, preferably with no RPATH, which changes what libraries get."""
     usable = [path for pattern in _CANDIDATES for path in root.glob(pattern) if _has_ctypes(root, path)]
     if plain := next((path for path in usable if _is_plain(root, path)), None):
         return plain

@@ -54,7 +54,7 @@ class Replies:
 
 
 def read_replies(data: bytes) -> Replies:
-    """A library can scribble on any descriptor, so what is no message is passed over."""
+    """Parse the canary's messages. Other lines are skipped, since a library can write to any descriptor."""
     replies = Replies()
     for line in filter(None, data.split(b"\n")):
         try:
@@ -70,7 +70,7 @@ def outcome_of(result: Result, root: Root, limit: float) -> Outcome:
     replies = read_replies(result["replies"])
     output = result["output"].decode(errors="replace")[-_OUTPUT_SHOWN:]
     death = _own_death(result, root)
-    outcome = _judge(result, replies, death, root, limit, output)
+    outcome = _classify(result, replies, death, root, limit, output)
     stages = replies.stages
     if outcome.failed and replies.answer and replies.answer["outcome"] == "passed":
         stages = [*stages, AT_EXIT]
@@ -114,7 +114,7 @@ def _own_death(result: Result, root: Root) -> Death | None:
     return inside[-1] if inside and (result["status"] or result["ending"] != "ended") else None
 
 
-def _judge(
+def _classify(
     result: Result, replies: Replies, death: Death | None, root: Root, limit: float, output: str
 ) -> Outcome:
     if result["ending"] != "ended":
@@ -186,7 +186,7 @@ _BINDING = re.compile(rb"\tbinding file (.+?) \[\d+\] to (.+?) \[\d+\]: \w+ symb
 
 
 def read_logs(folder: Path) -> bytes:
-    """The canary could write here, so nothing but plain files is read."""
+    """The loader's logs in a folder, joined. Only plain files are read, since the canary can write there."""
     logs = []
     for path in sorted(folder.glob("ld.*"), key=lambda path: (len(path.name), path.name)):
         try:

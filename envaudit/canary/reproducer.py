@@ -32,7 +32,7 @@ CASES = json.loads(json.dumps(CASES).replace("{HOME}", HOME))
 
 
 def prepare_folder(folder: str) -> Path:
-    """Before the scan, so that its work is not lost."""
+    """Make the folder, or raise `AuditError`. Call it before the scan, so that no work is lost."""
     try:
         os.makedirs(folder, exist_ok=True)
     except OSError as error:
@@ -45,7 +45,10 @@ def prepare_folder(folder: str) -> Path:
 def write_reproducers(
     report: Report, folder: Path, seconds: float, *, redacted: bool = False
 ) -> Iterator[str]:
-    """Yields notes for the report. A `redacted` script takes the home folder of whoever runs it."""
+    """Write a script for each confirmed finding, and yield notes for the report.
+
+    A `redacted` script takes the home folder of whoever runs it.
+    """
     written: list[str] = []
     report = without_credentials(report)
     for finding in report.findings:
@@ -64,7 +67,7 @@ def write_reproducers(
 
 
 def _write_script(folder: Path, stem: str, content: bytes) -> str:
-    """Gives the file's name. A file with other contents may have been edited, so it keeps its own."""
+    """Write a script and give its name, which is numbered if a file with other contents has the plain one."""
     path, number = folder / f"{stem}.py", 1
     while os.path.lexists(path):
         if path.is_file() and os.access(path, os.R_OK) and path.read_bytes() == content:
@@ -112,10 +115,8 @@ def _header(finding: Finding, report: Report, experiments: dict[str, Experiment]
     yield from (f"  {culprit.path}  ({phrases.culprit_owner(culprit)})" for culprit in finding.culprits)
     if report.scope.root != "/":
         yield f"Those paths lie in the root {report.scope.root}, so run this inside it."
-    yield from (
-        "",
-        "It needs only Python 3.8 and those files. Give it the name of a case, or none for the trial:",
-    )
+    yield ""
+    yield "It needs only Python 3.8 and those files. Give it the name of a case, or none for the trial:"
     yield from (f"  {name}: {e.label}: {phrases.experiment_result(e)}" for name, e in experiments.items())
 
 
@@ -161,6 +162,6 @@ def _gather(path: Path, files: dict[str, str], prefix: str = "") -> str:
 
 
 def _literal(text: str) -> str:
-    """Readable where the text allows it."""
+    """The text as a Python string literal: a readable raw one where the text allows it."""
     plain = "'''" not in text and text.endswith("\n") and all(line.isprintable() for line in text.split("\n"))
     return f"r'''{text}'''" if plain else ascii(text)

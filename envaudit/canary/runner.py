@@ -89,7 +89,7 @@ class Runner:
     def _run_until_complete(
         self, canary: Canary, interpreter: str, supervisor: Supervisor, note: Path | None
     ) -> Outcome:
-        """A run that missed a file of the user's working folder proves nothing, and is made again with it."""
+        """Run the canary, and again with each file of the user's working folder that it missed."""
         cwd = canary.scenario.cwd
         wanted = self._wanted.get(cwd, frozenset())
         for _ in range(workdir.MOST_ATTEMPTS):
@@ -135,7 +135,7 @@ class Runner:
         return replace(outcome, mapped=mapped, bindings=bindings), missed
 
     def _remove_openmp_mark(self, pid: int) -> None:
-        """LLVM's and Intel's OpenMP runtimes register in shared memory, and only a clean exit undoes that."""
+        """Remove the shared memory that LLVM's and Intel's OpenMP runtimes leave after an unclean exit."""
         with contextlib.suppress(OSError):
             os.unlink(f"/dev/shm/__KMP_REGISTERED_LIB_{pid}_{self._user.uid if self._user else os.getuid()}")
 
@@ -157,13 +157,8 @@ class Runner:
             workspace.hand_to(user)
             env |= {"HOME": user.home, "USER": user.name, "LOGNAME": user.name}
         descriptor = min(_REPLY_DESCRIPTOR, resource.getrlimit(resource.RLIMIT_NOFILE)[0] - 1)
-        argv = [
-            interpreter,
-            *flags_for(canary.site),
-            f"{drivers}/main.py",
-            str(workspace.job),
-            str(descriptor),
-        ]
+        python = [interpreter, *flags_for(canary.site)]
+        argv = [*python, f"{drivers}/main.py", str(workspace.job), str(descriptor)]
         top = str(workspace.stand_in)
         if self._root.live:
             env = workdir.variables_for(env, scenario.cwd, top)
@@ -244,7 +239,7 @@ class GpuTurns:
                 with contextlib.suppress(OSError):
                     fcntl.flock(descriptor, fcntl.LOCK_EX)
                 key = _note_key(recipe)
-                self._heed_old_notes(folder, key)
+                self._check_old_notes(folder, key)
                 note = folder / f"{key}-{uuid.uuid4().hex[:8]}.json"
                 stack.callback(_remove_note, note, descriptor)
                 _write_note(note, label, descriptor)
@@ -259,7 +254,7 @@ class GpuTurns:
         self._closed = f"no GPU canary is started after one has hung ({label})"
         self._notes.append(f"The GPU canary '{label}' hung, so no other was started after it.")
 
-    def _heed_old_notes(self, folder: Path, key: str) -> None:
+    def _check_old_notes(self, folder: Path, key: str) -> None:
         refusal = ""
         for path in sorted(folder.glob("*.json")):
             try:
@@ -284,7 +279,7 @@ class GpuTurns:
 
 
 def _note_key(recipe: Recipe) -> str:
-    """Variables are left out: they differ from one login to the next, and the hazard does not."""
+    """A hash of the canary's work, without its variables: they differ by login, and the hazard does not."""
     steps = [(step.driver, json.dumps(step.arguments, sort_keys=True)) for step in recipe.steps]
     work = ascii((recipe.interpreter, recipe.folders, recipe.opens, steps))
     return hashlib.sha256(work.encode()).hexdigest()[:16]

@@ -46,7 +46,7 @@ def enclose(
 
 
 def _mounts(root: Root) -> list[str]:
-    """The root's own, with the tree bound entry by entry: a read-only one has no room for mount points."""
+    """bubblewrap's options for the root, bound entry by entry: a read-only tree can get no mount points."""
     mounts = root.mounts()
     if mounts[:1] != ["--ro-bind"] or mounts[2] != "/":
         return mounts

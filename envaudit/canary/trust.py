@@ -17,7 +17,7 @@ _LIBRARY = re.compile(r"[^\s\"']*\.so(?:\.\d+)*(?![\w.])")
 
 
 def is_real_root() -> bool:
-    """Root in a user namespace that an ordinary user made has only that user's rights."""
+    """Whether this process is root, and not merely root in an ordinary user's namespace."""
     if os.geteuid():
         return False
     try:
@@ -27,7 +27,7 @@ def is_real_root() -> bool:
 
 
 def check_scripts(canary: Canary, interpreter: str) -> None:
-    """The interpreter and the Python code, which is read and not mapped."""
+    """Raise `NotRunError` if another user can write the interpreter or the Python code that it reads."""
     root, env = canary.scenario.root, canary.scenario.env
     _refuse_weak(step.driver for step in canary.steps if os.path.isabs(step.driver))
     paths = [interpreter]
@@ -40,7 +40,7 @@ def check_scripts(canary: Canary, interpreter: str) -> None:
 
 
 def check_libraries(canary: Canary, interpreter: str) -> None:
-    """With no guard: every library that the canary names anywhere, and all that the model loads with them."""
+    """Raise `NotRunError` if another user can write a library that the canary names, or a dependency."""
     from ..linker import Linker
 
     scenario = canary.scenario

@@ -42,7 +42,7 @@ class Workspace:
         scratch.remove(os.fsencode(self.path))
 
     def is_full(self) -> bool:
-        """A driver that cannot write its temporary files fails, through no fault of its own."""
+        """Whether the file system has no room left, so that a driver fails through no fault of its own."""
         room = os.statvfs(self.path)
         no_blocks = room.f_blocks and room.f_bavail * room.f_frsize < _LEAST_ROOM
         return bool(no_blocks or (room.f_files and not room.f_favail))
@@ -70,7 +70,7 @@ class Workspace:
         return variables
 
     def copy_in(self, folder: Path) -> Path:
-        """For a user who may be unable to read envaudit's own files."""
+        """Copy a folder in, for a user who may be unable to read envaudit's own files. Gives the copy."""
         return Path(shutil.copytree(folder, self.path / folder.name, copy_function=shutil.copyfile))
 
     def hand_to(self, user: User) -> None:

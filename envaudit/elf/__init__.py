@@ -2,17 +2,7 @@
 
 from .dynamic import VersionNeed
 from .file import ElfFile
-from .header import ElfError, Note, NotElfError, Section, Segment
+from .header import ElfError, NotElfError, Segment
 from .symbols import Reference, Symbol
 
-__all__ = [
-    "ElfError",
-    "ElfFile",
-    "NotElfError",
-    "Note",
-    "Reference",
-    "Section",
-    "Segment",
-    "Symbol",
-    "VersionNeed",
-]
+__all__ = ["ElfError", "ElfFile", "NotElfError", "Reference", "Segment", "Symbol", "VersionNeed"]

@@ -60,7 +60,7 @@ def _target(entry_id: str) -> str | None:
 
 
 def _walk(reader: Reader, at: int, end: int) -> Iterator[Bundle]:
-    while (at := _skip_padding(reader, at, end)) < end:
+    while (at := reader.skip_zeros(at, end, SECTION)) < end:
         head = reader.read(at, min(32, end - at), "an offload bundle")
         if head.startswith(_PLAIN):
             ids, size = _table(reader, _Slice(reader, at, end).read)
@@ -73,15 +73,6 @@ def _walk(reader: Reader, at: int, end: int) -> Iterator[Bundle]:
             raise reader.error(f"damaged: the offload bundle at {at:#x} runs past the end of {SECTION}")
         yield bundle
         at += bundle.size
-
-
-def _skip_padding(reader: Reader, at: int, end: int) -> int:
-    while at < end:
-        chunk = reader.read(at, min(4096, end - at), SECTION)
-        if rest := chunk.lstrip(b"\0"):
-            return at + len(chunk) - len(rest)
-        at += len(chunk)
-    return end
 
 
 def _table(reader: Reader, read: Callable[[int], bytes]) -> tuple[tuple[str, ...], int]:
@@ -178,4 +169,4 @@ def _zstd_end(reader: Reader, start: int, end: int) -> int:
         at += 3 + (1 if repeats_one_byte else size)
         if last:
             break
-    return at + 4 * zstandard.get_frame_parameters(head).has_checksum
+    return at + 4 if zstandard.get_frame_parameters(head).has_checksum else at

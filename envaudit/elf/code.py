@@ -7,11 +7,10 @@ from bisect import bisect_right
 from collections.abc import Callable, Iterator
 
 from . import dynamic as dt
-from .header import PF_X, PT_LOAD, Header, Reader
+from .header import PF_X, PT_GNU_EH_FRAME, PT_LOAD, Header, Reader
 from .symbols import Table
 
 _DT_INIT, _DT_INIT_ARRAY, _DT_INIT_ARRAYSZ = 12, 25, 27
-_PT_GNU_EH_FRAME = 0x6474E550
 # Version 1, a 4-byte pointer, a 4-byte count, and 4-byte offsets from the header: all that linkers write.
 _SORTED_TABLE = b"\x01\x1b\x03\x3b"
 _LONGEST_FUNCTION, _WITHOUT_TABLE, _LARGEST_TABLE = 1 << 13, 128, 1 << 26
@@ -54,7 +53,7 @@ class Functions:
         self._reader, self._header = reader, header
         self._code = [s for s in header.segments if s.type == PT_LOAD and s.flags & PF_X]
         self._base, data = 0, b""
-        if (segment := header.segment(_PT_GNU_EH_FRAME)) and 12 < segment.file_size < _LARGEST_TABLE:
+        if (segment := header.segment(PT_GNU_EH_FRAME)) and 12 < segment.file_size < _LARGEST_TABLE:
             self._base = segment.address
             data = header.read_address(reader, segment.address, segment.file_size, "the unwind table")
         self._starts = header.numbers("i", data[12:] if data.startswith(_SORTED_TABLE) else b"")[::2]

@@ -144,7 +144,7 @@ def read_versions(reader: Reader, header: Header, dynamic: Dynamic) -> Versions:
 
 
 def _definitions(reader: Reader, header: Header, dynamic: Dynamic) -> list[tuple[int, int, int]]:
-    """Flags, index and name."""
+    """The flags, index and name offset of each version that the file defines."""
     if DT_VERDEF not in dynamic.tags:
         return []
     start, _ = header.extent(reader, dynamic.tags[DT_VERDEF], "the table of version definitions")
@@ -155,7 +155,7 @@ def _definitions(reader: Reader, header: Header, dynamic: Dynamic) -> list[tuple
 
 
 def _needs(reader: Reader, header: Header, dynamic: Dynamic) -> list[tuple[int, int, int, int]]:
-    """Flags, index, name and library."""
+    """The flags, index, name offset and library offset of each version that the file needs."""
     if DT_VERNEED not in dynamic.tags:
         return []
     start, _ = header.extent(reader, dynamic.tags[DT_VERNEED], "the table of needed versions")
@@ -169,7 +169,8 @@ def _needs(reader: Reader, header: Header, dynamic: Dynamic) -> list[tuple[int, 
 
 
 def _chain(reader: Reader, at: int, layout: Struct) -> list[tuple[int, tuple[int, ...]]]:
-    """Records whose last field is the distance to the next. The loader ignores the counts, and so do we."""
+    """The offset and fields of each record in a list, whose last field is the distance to the next."""
+    # The loader ignores the counts of these records, and so do we.
     size, records = layout.size, list[tuple[int, tuple[int, ...]]]()
     while len(records) < INDEX:
         record = layout.unpack(reader.read(at, size, "a version"))

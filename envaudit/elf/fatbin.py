@@ -22,7 +22,6 @@ _CONTAINER = Struct("<IHHQ")
 # Kind, header size, padded payload size, ISA minor and major, architecture, flags.
 _ENTRY = Struct("<H2xIQ8xHHI8xQ")
 _ONE_ARCHITECTURE, _ONE_FAMILY = 1 << 20, 1 << 21
-_PADDING_STEP = 4096
 _RELEASE = re.compile(rb"Cuda compilation tools, release (\d{1,3})\.(\d{1,3})")
 _RELEASE_WITHIN = 256 << 10
 
@@ -79,22 +78,12 @@ def toolkit_release(elf: ElfFile, fatbin: Fatbin) -> tuple[int, int] | None:
 
 
 def _fatbins(reader: Reader, at: int, end: int) -> Iterator[Fatbin]:
-    while (at := _skip_padding(reader, at, end)) < end:
+    while (at := reader.skip_zeros(at, end, "a fat binary")) < end:
         magic, _, header_size, size = _CONTAINER.unpack(reader.read(at, _CONTAINER.size, "a fat binary"))
         if magic != _MAGIC or header_size < _CONTAINER.size or at + header_size + size > end:
             raise reader.error(f"damaged or of an unknown format: the fat binary at offset {at:#x}")
         yield Fatbin(at, header_size + size, frozenset(_codes(reader, at + header_size, size)))
         at += header_size + size
-
-
-def _skip_padding(reader: Reader, at: int, end: int) -> int:
-    while at < end:
-        block = reader.read(at, min(_PADDING_STEP, end - at), "a fat binary")
-        rest = block.lstrip(b"\0")
-        at += len(block) - len(rest)
-        if rest:
-            break
-    return at
 
 
 def _codes(reader: Reader, at: int, size: int) -> Iterator[Code]:

@@ -10,7 +10,6 @@ from typing import Literal
 from . import dynamic as dt
 from . import header as ph
 from .code import read_initialisers
-from .dynamic import INDEX, NO_VERSIONS, VersionNeed, kinds_of, read_relocations, read_slots, read_versions
 from .header import (
     NT_GNU_BUILD_ID,
     SHT_NOTE,
@@ -48,7 +47,7 @@ class ElfFile:
             libraries = [(tag, dynamic.string(reader, at)) for tag, at in dynamic.libraries]
             self.soname = dynamic.tag_string(reader, dt.DT_SONAME)
             rpath, runpath = (dynamic.tag_string(reader, tag) for tag in (dt.DT_RPATH, dt.DT_RUNPATH))
-            self._versions = read_versions(reader, header, dynamic) if dynamic.tags else NO_VERSIONS
+            self._versions = dt.read_versions(reader, header, dynamic) if dynamic.tags else dt.NO_VERSIONS
         self._symbols: Table | None = None
         self.bits = header.bits
         self.machine = header.machine
@@ -99,7 +98,7 @@ class ElfFile:
         return self._versions.defined
 
     @property
-    def versions_needed(self) -> tuple[VersionNeed, ...]:
+    def versions_needed(self) -> tuple[dt.VersionNeed, ...]:
         return self._versions.needed
 
     @cached_property
@@ -112,7 +111,7 @@ class ElfFile:
     def exports(self) -> Exports:
         """A mapping from each name that a lookup can find here to its definitions."""
         with self.source.open() as reader:
-            return Exports(reader, self._table(reader), self._versions)
+            return Exports(reader, self._table(reader), self._dynamic.read_strings(reader), self._versions)
 
     @cached_property
     def unique_names(self) -> frozenset[str]:
@@ -147,7 +146,8 @@ class ElfFile:
             groups = table.by_mark(indices, table.names(reader, indices))
         names, libraries = self._versions.names, self._versions.libraries
         return [
-            (names.get(mark & INDEX), libraries.get(mark & INDEX), group) for mark, group in groups.items()
+            (names.get(mark & dt.INDEX), libraries.get(mark & dt.INDEX), group)
+            for mark, group in groups.items()
         ]
 
     @cached_property
@@ -162,7 +162,7 @@ class ElfFile:
     def _copied_indices(self) -> list[int]:
         if self.kind != "program":
             return []
-        copy = kinds_of(self.header).copy
+        copy = dt.kinds_of(self.header).copy
         with self.source.open() as reader:
             return sorted(index for index, kind in self._relocations(reader) if kind == copy and index)
 
@@ -173,22 +173,18 @@ class ElfFile:
 
     def references_to(self, names: Container[str] | None) -> tuple[Reference, ...]:
         """Those of `references` that have one of these names, at a fraction of the cost."""
-        kinds = kinds_of(self.header)
+        kinds = dt.kinds_of(self.header)
         with self.source.open() as reader:
             relocations, table = self._relocations(reader), self._table(reader)
             indices = sorted({index for index, _ in relocations if index})
             named = zip(indices, table.names(reader, indices), strict=True)
-        symbols = [
-            (index, table.symbol(index, name)) for index, name in named if names is None or name in names
-        ]
-        data = {index for index, kind in relocations if kind != kinds.jump_slot}
-        return tuple(
-            [
-                Reference(s, i not in data, (i, kinds.copy) in relocations)
-                for i, s in symbols
-                if s.binding != "local"
-            ]
-        )
+        not_only_called = {index for index, kind in relocations if kind != kinds.jump_slot}
+        found = []
+        for index, name in named:
+            if (names is None or name in names) and (symbol := table.symbol(index, name)).binding != "local":
+                copy = (index, kinds.copy) in relocations
+                found.append(Reference(symbol, index not in not_only_called, copy))
+        return tuple(found)
 
     @cached_property
     def referenced(self) -> Mapping[str, Reference]:
@@ -198,7 +194,7 @@ class ElfFile:
     def mentioned(self, words: Iterable[str]) -> frozenset[str]:
         """Those of the names that end a string in the string table: a quick filter that parses no symbols."""
         with self.source.open() as reader:
-            names = reader.read(self._dynamic.strings_at, self._dynamic.strings_size, "the string table")
+            names = self._dynamic.read_strings(reader)
         return frozenset(word for word in words if f"{word}\0".encode() in names)
 
     @cached_property
@@ -213,13 +209,13 @@ class ElfFile:
             table = self._table(reader)
             indices = table.undefined()
             named = (i for i, own in zip(indices, table.names(reader, indices), strict=True) if own == name)
-            return frozenset(at for i in named for at in read_slots(reader, self.header, self._dynamic, i))
+            return frozenset(at for i in named for at in dt.read_slots(reader, self.header, self._dynamic, i))
 
     @cached_property
     def static_tls_uses(self) -> tuple[tuple[Symbol | None, bool], ...]:
         """The thread-local variables that it wants at a fixed offset (None for a private one of its own),
         each with whether it cannot do without: a TLS descriptor takes static space only if there is some."""
-        kinds = kinds_of(self.header)
+        kinds = dt.kinds_of(self.header)
         with self.source.open() as reader:
             wanted = (*kinds.static_tls, kinds.tls_descriptor)
             uses = sorted((index, kind) for index, kind in self._relocations(reader) if kind in wanted)
@@ -296,7 +292,7 @@ class ElfFile:
         return self._symbols
 
     def _relocations(self, reader: Reader) -> set[tuple[int, int]]:
-        return read_relocations(reader, self.header, self._dynamic)
+        return dt.read_relocations(reader, self.header, self._dynamic)
 
 
 def _interpreter(reader: Reader, header: ph.Header) -> str | None:

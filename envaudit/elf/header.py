@@ -37,7 +37,7 @@ class NotElfError(ElfError):
 class Source:
     """A regular file as it was when first seen. It holds no descriptor, so a scan can keep thousands."""
 
-    __slots__ = ("host_path", "identity", "mode", "modified", "owner", "path", "size")
+    __slots__ = ("host_path", "identity", "mode", "owner", "path", "size")
 
     def __init__(self, path: str, host_path: str) -> None:
         self.path = path
@@ -53,7 +53,6 @@ class Source:
         self.size = status.st_size
         self.mode = status.st_mode
         self.owner = (status.st_uid, status.st_gid)
-        self.modified = status.st_mtime_ns
 
     def open(self) -> Reader:
         return Reader(self)
@@ -112,6 +111,15 @@ class Reader:
                 return text
         return None
 
+    def skip_zeros(self, at: int, end: int, what: str) -> int:
+        """The offset of the first byte from `at` on that is not zero, or else `end`."""
+        while at < end:
+            block = self.read(at, min(_BLOCK, end - at), what)
+            if rest := block.lstrip(b"\0"):
+                return at + len(block) - len(rest)
+            at += len(block)
+        return end
+
     def _pread(self, offset: int, size: int) -> bytes:
         try:
             data = os.pread(self._descriptor, size, offset)
@@ -131,9 +139,10 @@ def _reason(error: OSError | ValueError) -> str:
 
 # The file header and the program headers: all that the loader reads before it maps a file.
 
-ET_REL, ET_EXEC, ET_DYN = 1, 2, 3
+ELF_MAGIC = b"\x7fELF"
+ET_REL, ET_EXEC, ET_DYN, ET_CORE = 1, 2, 3, 4
 PT_LOAD, PT_DYNAMIC, PT_INTERP, PT_NOTE, PT_TLS = 1, 2, 3, 4, 7
-PT_GNU_STACK = 0x6474E551
+PT_GNU_EH_FRAME, PT_GNU_STACK = 0x6474E550, 0x6474E551
 PF_X, PF_W = 1, 2
 
 _MACHINES = {
@@ -238,7 +247,7 @@ class Header:
 
 def read_header(reader: Reader) -> Header:
     start = reader.read(0, min(reader.size, 64))
-    if not start.startswith(b"\x7fELF"):
+    if not start.startswith(ELF_MAGIC):
         raise NotElfError(reader.path, "not an ELF file" if start else "the file is empty")
     if len(start) < (52 if start[4:5] == b"\1" else 64):
         raise reader.error("truncated: the file ends inside the ELF header")
@@ -282,12 +291,10 @@ _LONGEST_NAME = 4096
 class Section(NamedTuple):
     name: str
     type: int
-    flags: int
     address: int
     offset: int
     size: int
     """In the file, so zero for a section such as `.bss`."""
-    link: int
     align: int
 
 
@@ -305,19 +312,11 @@ def read_sections(reader: Reader, header: Header) -> tuple[Section, ...]:
     names_index = zero[6] if names_index == _SHN_XINDEX else names_index
     at, length = rows[names_index][4:6] if 0 < names_index < len(rows) else (0, 0)
     names = reader.read(at, length, "the section names")
-    return tuple(
-        Section(
-            os.fsdecode(names[name : name + _LONGEST_NAME].partition(b"\0")[0]),
-            kind,
-            flags,
-            address,
-            offset,
-            0 if kind == SHT_NOBITS else size,
-            link,
-            align,
-        )
-        for name, kind, flags, address, offset, size, link, _, align, _ in rows
-    )
+    sections = []
+    for start, kind, _, address, offset, size, _, _, align, _ in rows:
+        name = os.fsdecode(names[start : start + _LONGEST_NAME].partition(b"\0")[0])
+        sections.append(Section(name, kind, address, offset, 0 if kind == SHT_NOBITS else size, align))
+    return tuple(sections)
 
 
 # ELF notes: the build id, x86 feature properties, and whatever else a file carries.
@@ -337,12 +336,12 @@ def parse_notes(data: bytes, order: str, align: int) -> Iterator[Note]:
     align, at = 8 if align == 8 else 4, 0
     while at + 12 <= len(data):
         name_size, size, kind = unpack_from(order + "III", data, at)
-        start = _round_up(at + 12 + name_size, align)
+        start = round_up(at + 12 + name_size, align)
         if start + size > len(data):
             return
         owner = data[at + 12 : at + 12 + name_size].partition(b"\0")[0].decode("latin-1")
         yield Note(owner, kind, data[start : start + size])
-        at = _round_up(start + size, align)
+        at = round_up(start + size, align)
 
 
 def x86_level(notes: Iterable[Note], bits: int) -> int:
@@ -353,9 +352,9 @@ def x86_level(notes: Iterable[Note], bits: int) -> int:
             name, size, value = unpack_from("<III", data, at)
             if name == _X86_ISA_NEEDED and size == 4:
                 return int(value).bit_length()
-            at += 8 + _round_up(size, bits // 8)
+            at += 8 + round_up(size, bits // 8)
     return 0
 
 
-def _round_up(value: int, align: int) -> int:
+def round_up(value: int, align: int) -> int:
     return -(-value // align) * align

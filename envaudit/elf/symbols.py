@@ -10,18 +10,8 @@ from itertools import compress, filterfalse
 from struct import unpack
 from typing import NamedTuple
 
-from .dynamic import (
-    DT_GNU_HASH,
-    DT_HASH,
-    DT_SYMTAB,
-    DT_VERSYM,
-    HIDDEN,
-    INDEX,
-    Dynamic,
-    Versions,
-    decode_names,
-    read_relocations,
-)
+from . import dynamic as dt
+from .dynamic import HIDDEN, INDEX, Dynamic, Versions, decode_names, read_relocations
 from .header import Header, Reader
 
 # The hash tables, which give the number of symbols, and find one without decoding the others' names.
@@ -57,15 +47,16 @@ class GnuHash:
         self.count = self._count(reader, header)
         """Of all symbols. Zero for a table with none in it, whose other fields are then arbitrary."""
 
-    def sift(self, names: Iterable[str]) -> list[str]:
+    def candidates(self, names: Iterable[str]) -> list[str]:
         """The names that the Bloom filter lets through."""
         bloom, bits, shift, mask = self._bloom, self._bits, self._shift % 32, len(self._bloom) - 1
-        return [
-            name
-            for name in (names if bloom else ())
-            if (word := bloom[(value := hashed(name)[0]) // bits & mask]) >> value % bits & 1
-            and word >> (value >> shift) % bits & 1
-        ]
+        passed = []
+        for name in names if bloom else ():
+            value = hashed(name)[0]
+            word = bloom[value // bits & mask]
+            if word >> value % bits & 1 and word >> (value >> shift) % bits & 1:
+                passed.append(name)
+        return passed
 
     def _count(self, reader: Reader, header: Header) -> int:
         last = max(self.buckets, default=0)
@@ -83,14 +74,10 @@ class GnuHash:
 
 def count_without_gnu_hash(reader: Reader, header: Header, dynamic: Dynamic) -> int:
     """The number of dynamic symbols, from a hash table or else the relocations, since no tag states it."""
-    if DT_HASH in dynamic.tags:
+    if dt.DT_HASH in dynamic.tags:
         code, size = ("Q", 16) if header.machine == "s390x" else ("I", 8)
-        return header.numbers(code, header.read_address(reader, dynamic.tags[DT_HASH], size, _HASH))[1]
+        return header.numbers(code, header.read_address(reader, dynamic.tags[dt.DT_HASH], size, _HASH))[1]
     return max((index for index, _ in read_relocations(reader, header, dynamic)), default=0) + 1
-
-
-def read_gnu_hash(reader: Reader, header: Header, dynamic: Dynamic) -> GnuHash | None:
-    return GnuHash(reader, header, dynamic.tags[DT_GNU_HASH]) if DT_GNU_HASH in dynamic.tags else None
 
 
 # The dynamic symbol table, held as columns so that whole tables are sifted without an object a symbol.
@@ -117,8 +104,6 @@ class Symbol(NamedTuple):
     visibility: str = "default"
     default: bool = True
     """False for `name@version`, which only a reference to that version, or an unversioned one, can reach."""
-    oldest: bool = True
-    """Unversioned, or of the file's first version: what an unversioned reference prefers."""
     library: str | None = None
     """For a versioned reference, the library that had the version at link time."""
     address: int = 0
@@ -145,22 +130,25 @@ class Table:
     def __init__(self, reader: Reader, header: Header, dynamic: Dynamic, versions: Versions) -> None:
         self._header, self._dynamic, self._versions = header, dynamic, versions
         tags, wide = dynamic.tags, header.bits == 64
-        self.gnu_hash = read_gnu_hash(reader, header, dynamic) if DT_SYMTAB in tags else None
+        has_gnu_hash = dt.DT_SYMTAB in tags and dt.DT_GNU_HASH in tags
+        self.gnu_hash = GnuHash(reader, header, tags[dt.DT_GNU_HASH]) if has_gnu_hash else None
         count = self.gnu_hash.count if self.gnu_hash else 0
-        if DT_SYMTAB in tags and not count:
+        if dt.DT_SYMTAB in tags and not count:
             count = count_without_gnu_hash(reader, header, dynamic)
         self.count, size = count, 24 if wide else 16
-        data = header.read_address(reader, tags.get(DT_SYMTAB, 0), count * size, "the symbol table")
-        self._data, self._row, self._low_byte = data, size, (6 if wide else 14) + (header.order == ">")
+        data = header.read_address(reader, tags.get(dt.DT_SYMTAB, 0), count * size, "the symbol table")
+        self._data, self._row = data, size
+        section_at = 6 if wide else 14
+        self._low_byte = section_at if header.order == "<" else section_at + 1
         self._offsets = header.column("I", data, 0, size)
-        self._sections = header.column("H", data, 6 if wide else 14, size)
+        self._sections = header.column("H", data, section_at, size)
         self._infos = header.column("B", data, 4 if wide else 12, size)
         self._others = header.column("B", data, 5 if wide else 13, size)
         self._addresses = header.column(header.word, data, 8 if wide else 4, size)
         self._sizes = header.column(header.word, data, 16 if wide else 8, size)
         self.marks: Sequence[int]
-        if DT_VERSYM in tags and versions.names:
-            marks = header.read_address(reader, tags[DT_VERSYM], count * 2, "the table of symbol versions")
+        if dt.DT_VERSYM in tags and versions.names:
+            marks = header.read_address(reader, tags[dt.DT_VERSYM], count * 2, "the table of symbol versions")
             self.marks = header.column("H", marks, 0, 2)
         else:
             self.marks = b"\1" * count
@@ -182,7 +170,7 @@ class Table:
         """The definitions that a lookup can find."""
         if self.gnu_hash:
             return list(filter(self._counts, range(self.gnu_hash.first, self.gnu_hash.count)))
-        return list(filter(self._counts, range(self.count))) if DT_HASH in self._dynamic.tags else []
+        return list(filter(self._counts, range(self.count))) if dt.DT_HASH in self._dynamic.tags else []
 
     def defines(self, index: int, strings: bytes, name: bytes) -> bool:
         """Whether this entry is a definition of the name, given with its final zero."""
@@ -192,9 +180,6 @@ class Table:
         section, info = self._sections[index], self._infos[index]
         placed = section and (self._addresses[index] or section == _SHN_ABS or info & 15 == _STT_TLS)
         return bool(placed) and _COUNTS[info] and _VISIBLE[self._others[index]]
-
-    def read_strings(self, reader: Reader) -> bytes:
-        return self._dynamic.read_strings(reader)
 
     def read_chain(self, reader: Reader) -> Sequence[int]:
         table = self.gnu_hash
@@ -209,7 +194,7 @@ class Table:
             return []
         if max(indices) >= self.count:
             raise reader.error("damaged: a relocation names a symbol beyond the symbol table")
-        return decode_names(reader.path, self.read_strings(reader), self.name_offsets(indices))
+        return decode_names(reader.path, self._dynamic.read_strings(reader), self.name_offsets(indices))
 
     def by_mark(self, indices: Iterable[int], names: Iterable[str]) -> dict[int, list[str]]:
         """Names by their entry in the version table."""
@@ -234,7 +219,6 @@ class Table:
             _KINDS.get(info & 15, "notype"),
             _VISIBILITIES[self._others[index] & 3],
             not mark & HIDDEN,
-            mark & INDEX < 3,
             self._versions.libraries.get(mark & INDEX),
             self._addresses[index],
             self._sizes[index],
@@ -253,9 +237,9 @@ class Exports(Mapping[str, tuple[Symbol, ...]]):
     A name is looked up in the file's hash table, as the loader does it. Only listing them decodes them all.
     """
 
-    def __init__(self, reader: Reader, table: Table, versions: Versions) -> None:
+    def __init__(self, reader: Reader, table: Table, strings: bytes, versions: Versions) -> None:
         self._path, self._table, self._version_names = reader.path, table, versions.names
-        self._strings = table.read_strings(reader)
+        self._strings = strings
         self._hash = table.gnu_hash if table.gnu_hash and table.gnu_hash.count else None
         self._chain = table.read_chain(reader)
         self._supplied: dict[str | None, set[str]] = {}
@@ -289,7 +273,7 @@ class Exports(Mapping[str, tuple[Symbol, ...]]):
         supplied = self._supplied.setdefault(version, set())
         if left := set(names) - supplied:
             table = self._hash
-            for name in table.sift(left) if table else list(left):
+            for name in table.candidates(left) if table else list(left):
                 if (indices := self._indices(name)) and self._match(indices, version, 3) is not None:
                     supplied.add(name)
                     left.remove(name)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from ..audit.findings import finding
 from ..audit.probe_names import LINKAGE
-from ..audit.targets.files import ELF_MAGIC
+from ..elf.header import ELF_MAGIC
 from ..host.packages.dpkg import Dpkg
 from ..host.packages.metadata import Digest, PackageInfo
 from ..host.packages.rpm import HeaderError

@@ -71,7 +71,8 @@ def _parse_new(file: bytes, start: int, order: str) -> Cache:
 
 
 def _subfolders(file: bytes, order: str, at: int) -> dict[int, str]:
-    """The loader counts these offsets from the start of the file, so after an old table no name matches."""
+    """The names of the `glibc-hwcaps` folders, by the index that entries carry."""
+    # The loader counts these offsets from the start of the file, so after an old table no name matches.
     magic, count = unpack_from(order + "II", file, at) if at else (0, 0)
     if magic == _EXTENSION_MAGIC:
         for tag, offset, size in Struct(order + "I4xII").iter_unpack(file[at + 8 : at + 8 + 16 * count]):

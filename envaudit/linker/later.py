@@ -106,14 +106,12 @@ def parse_dlopen_note(data: bytes) -> list[tuple[list[str], str, bool]]:
         entries = json.loads(data.partition(b"\0")[0])
     except (ValueError, RecursionError):
         return []
-    return [
-        (names, str(entry.get("feature", "")), entry.get("priority") == "required")
-        for entry in (entries if isinstance(entries, list) else ())
-        if isinstance(entry, dict)
-        and isinstance(names := entry.get("soname"), list)
-        and names
-        and all(isinstance(name, str) for name in names)
-    ]
+    found = []
+    for entry in entries if isinstance(entries, list) else ():
+        names = entry.get("soname") if isinstance(entry, dict) else None
+        if isinstance(names, list) and names and all(isinstance(name, str) for name in names):
+            found.append((names, str(entry.get("feature", "")), entry.get("priority") == "required"))
+    return found
 
 
 # The libraries that ICD manifests name. Each loader's quirks are the business of its own probe.
@@ -128,9 +126,9 @@ def named_libraries(
     root, suffix = scenario.root, row["suffix"]
     for folder in scenario.folders:
         if folder.variable in row["variables"]:
-            yield from (
-                (name, f.source) for f in folder.files if (name := _library(f.source or f.name, f.content))
-            )
+            for file in folder.files:
+                if name := _library(file.source or file.name, file.content):
+                    yield name, file.source
             return
     for place in _places(row, loader_path, scenario):
         if root.is_dir(place):

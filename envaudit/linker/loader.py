@@ -144,7 +144,8 @@ def _inferred_version(files: Files, elf: ElfFile) -> tuple[int, int]:
 
 
 def _lib(first_folder: str, data: bytes) -> str:
-    """Upstream takes the last part of the first folder. Debian patches in all of it: lib/x86_64-linux-gnu."""
+    """What `$LIB` stands for in a loader with this first default folder and these contents."""
+    # Upstream takes the last part of the folder. Debian patches in all of it: lib/x86_64-linux-gnu.
     parts = first_folder.strip("/").split("/")
     multiarch = "/".join(parts[-2:])
     return multiarch if "-linux-" in parts[-1] and b"\0%s\0" % os.fsencode(multiarch) in data else parts[-1]
@@ -160,7 +161,9 @@ _LEVELS = (
 )
 _HASWELL = frozenset({"avx2", "fma", "bmi1", "bmi2", "abm", "movbe", "popcnt"})
 _TUNABLE_NAMES = {"lzcnt": "abm"}
-_TLS_BIT, _HASWELL_BIT = 1 << 63, 1 << 50
+# The hardware bits of the linker cache, until glibc 2.36.
+_TLS_BIT, _HASWELL_BIT, _I686_BIT, _ATOMICS_BIT = 1 << 63, 1 << 50, 1 << 49, 1 << 8
+_SSE2_BIT, _X86_64_BIT, _AVX512_BIT = 1, 2, 4
 
 
 @dataclass(frozen=True, slots=True)
@@ -196,16 +199,16 @@ def cpu_for(machine: str, masked: str = "") -> Cpu:
         hwcaps = tuple(f"power{number}" for number in (11, 10, 9) if number <= generation)
         return Cpu(f"power{generation}", hwcaps=hwcaps, legacy=("altivec", "dfp"))
     if machine == native == "aarch64" and re.search(r"\batomics\b", _cpuinfo()):
-        return Cpu(machine, legacy=("atomics",), legacy_bits=_TLS_BIT | 1 << 8)
+        return Cpu(machine, legacy=("atomics",), legacy_bits=_TLS_BIT | _ATOMICS_BIT)
     if machine == "i386":
-        return Cpu("i686", legacy=("sse2",), legacy_bits=_TLS_BIT | 1 << 49 | 1)
+        return Cpu("i686", legacy=("sse2",), legacy_bits=_TLS_BIT | _I686_BIT | _SSE2_BIT)
     return Cpu("power8" if machine == "ppc64le" else machine)
 
 
 def x86_cpu(cpuinfo: str, masked: str = "") -> Cpu:
     listed = re.search(r"^flags\s*:(.*)", cpuinfo, re.M)
     if not listed:
-        return Cpu("x86_64", legacy=("x86_64",), legacy_bits=_TLS_BIT | 2)
+        return Cpu("x86_64", legacy=("x86_64",), legacy_bits=_TLS_BIT | _X86_64_BIT)
     flags = frozenset(listed[1].split())
     off = (name[1:].lower() for name in masked.split(",") if name.startswith("-"))
     usable = flags - {_TUNABLE_NAMES.get(name, name) for name in off}
@@ -218,7 +221,7 @@ def x86_cpu(cpuinfo: str, masked: str = "") -> Cpu:
         _level(flags),
         hwcaps,
         ("avx512_1", "x86_64") if avx512 else ("x86_64",),
-        _TLS_BIT | 2 | 4 * avx512 | _HASWELL_BIT * haswell,
+        _TLS_BIT | _X86_64_BIT | (_AVX512_BIT if avx512 else 0) | (_HASWELL_BIT if haswell else 0),
     )
 
 

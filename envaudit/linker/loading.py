@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from ..elf import ElfError, ElfFile, Segment, VersionNeed
+from ..elf.header import round_up
 from ..scenario import Open
 from .binding import look_up, relocation_order, scope_at_load
 from .loader import Loader, release_of
@@ -19,10 +20,10 @@ def start(process: Process, searcher: Searcher, program: ElfFile | None, preload
     mapper = _Mapper(process, searcher, batch)
     first: list[Loaded | None] = []
     if program:
-        process.program = mapper.add(program.path, program, program.path, "program", None, None)
+        process.program = mapper.add(mapper.describe(program.path, program, program.path, "program"))
         first.append(process.program)
     loader = searcher.loader
-    mapper.add(loader.elf.soname or loader.path, loader.elf, loader.path, "loader", None, None)
+    mapper.add(mapper.describe(loader.elf.soname or loader.path, loader.elf, loader.path, "loader"))
     first += [mapper.map(name, process.program, "preload") for name in preloads]
     process.ignored, mapper.failures = tuple(mapper.failures), []
     if not program:
@@ -31,8 +32,8 @@ def start(process: Process, searcher: Searcher, program: ElfFile | None, preload
     process.objects, process.global_scope, process.batches = batch.new, batch.group, (batch,)
     process.start_failures = (
         *mapper.failures,
-        *foreign_libc(process, loader),
-        *refusals(process, searcher, batch, complete=not mapper.failures),
+        *_foreign_libc(process, loader),
+        *_refusals(process, searcher, batch, complete=not mapper.failures),
     )
 
 
@@ -43,7 +44,7 @@ def open_library(process: Process, searcher: Searcher, request: Open) -> None:
     mapper = _Mapper(process, searcher, batch)
     library = mapper.map(request.name, mapper.caller(request.by), "opened")
     mapper.map_dependencies([library])
-    failures = (*mapper.failures, *refusals(process, searcher, batch, complete=not mapper.failures))
+    failures = (*mapper.failures, *_refusals(process, searcher, batch, complete=not mapper.failures))
     if all(failure.deferred for failure in failures):
         process.objects += batch.new
         process.batches += (batch,)
@@ -70,15 +71,13 @@ class _Mapper:
         if loaded := self._process.find(path):
             return loaded
         elf = self._searcher.judge(path)[2]
-        return self._describe(path, elf, path, "opened", None, None) if elf else self._process.program
+        return self.describe(path, elf, path, "opened") if elf else self._process.program
 
     def map(self, name: str, requester: Loaded | None, role: Role) -> Loaded | None:
         names = self._process.names
         if "$" in name and (role == "needed" or "/" in name):
-            name = (
-                self._searcher.expand(name, os.path.dirname(requester.opened_as) if requester else None)
-                or name
-            )
+            origin = os.path.dirname(requester.opened_as) if requester else None
+            name = self._searcher.expand(name, origin) or name
         if loaded := names.get(name):
             return loaded
         search = self._searcher.find(name, requester)
@@ -87,25 +86,18 @@ class _Mapper:
             return None
         loaded = self._process.identities.get(search.elf.source.identity)
         if loaded is None:
-            loaded = self.add(name, search.elf, search.attempts[-1].path or name, role, requester, search)
+            path = search.attempts[-1].path or name
+            loaded = self.add(self.describe(name, search.elf, path, role, requester, search))
         names[name] = loaded
         return loaded
 
-    def add(
-        self,
-        name: str,
-        elf: ElfFile,
-        opened_as: str,
-        role: Role,
-        requester: Loaded | None,
-        search: Search | None,
-    ) -> Loaded:
-        loaded = self._describe(name, elf, opened_as, role, requester, search)
+    def add(self, loaded: Loaded) -> Loaded:
+        """Enter a new object in the process's tables."""
         self._new.append(loaded)
-        self._process.identities[elf.source.identity] = loaded
-        self._process.names.setdefault(opened_as, loaded)
-        if elf.soname:
-            self._process.names.setdefault(elf.soname, loaded)
+        self._process.identities[loaded.elf.source.identity] = loaded
+        self._process.names.setdefault(loaded.opened_as, loaded)
+        if loaded.elf.soname:
+            self._process.names.setdefault(loaded.elf.soname, loaded)
         return loaded
 
     def map_dependencies(self, first: Iterable[Loaded | None]) -> None:
@@ -134,9 +126,8 @@ class _Mapper:
                 queue.remove(filtee)
                 queue.insert(queue.index(obj), filtee)
         batch.group = tuple(queue)
-        batch.new = tuple(
-            [obj for obj in queue if obj.batch is batch] + [o for o in self._new if o not in seen]
-        )
+        outside_group = [obj for obj in self._new if obj not in seen]
+        batch.new = tuple([obj for obj in queue if obj.batch is batch] + outside_group)
 
     def _filtee(self, obj: Loaded, name: str, required: bool) -> Loaded | None:
         if obj.batch is not self._batch:
@@ -148,14 +139,14 @@ class _Mapper:
             del self.failures[known:]
         return filtee
 
-    def _describe(
+    def describe(
         self,
         name: str,
         elf: ElfFile,
         opened_as: str,
         role: Role,
-        requester: Loaded | None,
-        search: Search | None,
+        requester: Loaded | None = None,
+        search: Search | None = None,
     ) -> Loaded:
         # A library inherits from the one that needs it, but not from the one that calls dlopen.
         parent = self._process.program if role == "opened" else requester
@@ -165,16 +156,14 @@ class _Mapper:
         return Loaded(name, elf, opened_as, role, requester, search, self._batch, rpaths)
 
     def _not_found(self, search: Search, requester: Loaded | None) -> Failure:
-        realpath, name = self._process.scenario.root.realpath, search.name
+        name = search.name
         for attempt in reversed(search.attempts):
             if attempt.path and attempt.result in ("bad-file", "wrong-class"):
                 message = f"{attempt.path}: {attempt.detail}"
-                return Failure(
-                    attempt.result, requester, name, message, realpath(attempt.path), search=search
-                )
-        reason = next(
-            (a.detail for a in search.attempts if a.result == "unreadable"), "No such file or directory"
-        )
+                path = self._process.scenario.root.realpath(attempt.path)
+                return Failure(attempt.result, requester, name, message, path, search=search)
+        errors = (attempt.detail for attempt in search.attempts if attempt.result == "unreadable")
+        reason = next(errors, "No such file or directory")
         message = f"{name}: cannot open shared object file: {reason}"
         return Failure("missing-library", requester, name, message, search=search)
 
@@ -182,7 +171,7 @@ class _Mapper:
 # Why the loader would refuse objects that it has found and mapped.
 
 
-def refusals(process: Process, searcher: Searcher, batch: Batch, *, complete: bool) -> list[Failure]:
+def _refusals(process: Process, searcher: Searcher, batch: Batch, *, complete: bool) -> list[Failure]:
     """Why the loader would refuse a batch. Symbols count only in a `complete` one, which lacks no file."""
     failures: list[Failure] = []
     no_stack = _refuses_executable_stack(process, searcher, batch)
@@ -190,9 +179,8 @@ def refusals(process: Process, searcher: Searcher, batch: Batch, *, complete: bo
     for obj in batch.new:
         try:
             if no_stack and obj.elf.wants_executable_stack:
-                failures.append(
-                    _refused("execstack", obj, "cannot enable executable stack as shared object requires")
-                )
+                reason = "cannot enable executable stack as shared object requires"
+                failures.append(_refused("execstack", obj, reason))
             if level and obj.elf.x86_level > level and obj.role != "loader":
                 failures.append(_refused("isa-level", obj, "CPU ISA level is lower than required"))
             if batch.open and "noopen" in obj.elf.flags:
@@ -203,13 +191,14 @@ def refusals(process: Process, searcher: Searcher, batch: Batch, *, complete: bo
             # The damaged table may be that of a dependency.
             bad = next((other for other in batch.group if other.path == error.path), obj)
             failure = Failure("bad-file", bad.loaded_by, bad.name, str(error), error.path, search=bad.search)
-            failures += [failure] if failure not in failures else []
+            if failure not in failures:
+                failures.append(failure)
     if batch.open and all(failure.deferred for failure in failures) and complete:
         failures += _static_tls(process, searcher, batch)
     return failures
 
 
-def foreign_libc(process: Process, loader: Loader) -> list[Failure]:
+def _foreign_libc(process: Process, loader: Loader) -> list[Failure]:
     """Detect a libc of another release than the loader. They share private structures, and neither checks."""
     libc = process.names.get("libc.so.6")
     if (
@@ -240,13 +229,14 @@ def _refuses_executable_stack(process: Process, searcher: Searcher, batch: Batch
 
 def _static_tls(process: Process, searcher: Searcher, batch: Batch) -> list[Failure]:
     try:
-        short = first_without_room([*process.batches, batch], searcher.loader, process.tunables)
+        short = _first_without_room([*process.batches, batch], searcher.loader, process.tunables)
     except ElfError as error:
         return [Failure("bad-file", None, error.path, str(error), error.path)]
-    if short is None or short[0].elf.tls is None:
+    if short is None:
         return []
-    need = f"it needs {short[0].elf.tls.memory_size} bytes, and {short[1]} are left"
-    return [_refused("static-tls", short[0], f"cannot allocate memory in static TLS block ({need})")]
+    owner, block, left = short
+    need = f"it needs {block.memory_size} bytes, and {left} are left"
+    return [_refused("static-tls", owner, f"cannot allocate memory in static TLS block ({need})")]
 
 
 def _refused(kind: FailureKind, obj: Loaded, reason: str) -> Failure:
@@ -276,7 +266,8 @@ def _unmet(process: Process, searcher: Searcher, obj: Loaded, complete: bool) ->
 
 
 def _version_problem(searcher: Searcher, obj: Loaded, need: VersionNeed, provider: Loaded) -> str:
-    """elf/dl-version.c. A library that defines no versions at all only earns a warning."""
+    """The loader's complaint about a needed version, or nothing (elf/dl-version.c)."""
+    # A library that defines no versions at all only earns a warning.
     elf = provider.elf
     if elf.version_names:
         return "" if need.weak or need.version in elf.version_names else f"version `{need.version}' not found"
@@ -296,10 +287,10 @@ _OPTIONAL, _NAMESPACES, _PER_NAMESPACE, _SURPLUS = 512, 4, 2 * 144, 1664
 _DOWNWARD = ("x86_64", "x32", "i386", "s390x")
 
 
-def first_without_room(
+def _first_without_room(
     batches: Sequence[Batch], loader: Loader, tunables: Mapping[str, str]
-) -> tuple[Loaded, int] | None:
-    """The object of the last batch whose block does not fit, and the bytes that were left for it."""
+) -> tuple[Loaded, Segment, int] | None:
+    """The first object whose TLS block does not fit, that block, and the bytes that were left for it."""
     surplus, optional = _reserve(loader, tunables)
     late = [obj.elf.tls for batch in batches[1:] for obj in batch.new if obj.elf.tls]
     small = all(block.align <= _TCB_ALIGNMENT for block in late)
@@ -309,7 +300,7 @@ def first_without_room(
     early = [obj.elf.tls for obj in batches[0].new if obj.elf.tls]
     alignment = max([_TCB_ALIGNMENT, *(block.align for block in early)])
     used = _start_up_size(early, downward)
-    size = _round_up(used + surplus, alignment)
+    size = round_up(used + surplus, alignment)
     placed = set(batches[0].new)
     for owner, block, required in _requests(batches[1:]):
         if owner in placed:
@@ -320,7 +311,7 @@ def first_without_room(
             used = end
             placed.add(owner)
         elif required:
-            return owner, size - used
+            return owner, block, size - used
     return None
 
 
@@ -365,12 +356,8 @@ def _end(used: int, block: Segment, downward: bool) -> int:
     align = max(block.align, 1)
     if downward:
         skew = -block.address % align
-        return _round_up(used + block.memory_size - skew, align) + skew
-    return _round_up(used, align) + block.memory_size
-
-
-def _round_up(value: int, align: int) -> int:
-    return -(-value // align) * align
+        return round_up(used + block.memory_size - skew, align) + skew
+    return round_up(used, align) + block.memory_size
 
 
 def _number(text: str | None, default: int) -> int:

@@ -78,10 +78,10 @@ class Linker:
         process = self.load(scenario, machine)
         if (searcher := process.searcher) is None:
             return ()
-        objects = (*process.objects, *(obj for opened in process.opened for obj in opened.group))
         paths = [loaded.path] if (loaded := process.names.get(name)) else []
         paths += [attempt.path for attempt in process.candidates(name) if attempt.path]
         if "/" not in name:
+            objects = process.attempted
             folders = [p.folder for obj in objects for p in searcher.own_places(obj.elf, obj.opened_as)]
             paths += [f"{folder}/{name}" for folder in dict.fromkeys(folders)]
             paths += [entry.path for entry in self._cache_of(searcher.loader).get(name, ())]
@@ -190,9 +190,8 @@ class Linker:
             machine = program.machine if program else machine
             if (loader := self.loader(machine)) is None:
                 musl = self.root.glob("/lib/ld-musl-*") and not self.loader()
-                process.unmodelled = (
-                    NO_MUSL if musl else f"there is no glibc loader for {machine or 'this root'}"
-                )
+                no_loader = f"there is no glibc loader for {machine or 'this root'}"
+                process.unmodelled = NO_MUSL if musl else no_loader
             return loader
         if program.interpreter and (loader := self._loader_at(program.interpreter)):
             return loader
@@ -230,6 +229,6 @@ class Linker:
 def _is_privileged(program: ElfFile) -> bool:
     """Whether starting it changes the user or group, in which case the loader ignores its variables."""
     mode, (user, group) = program.source.mode, program.source.owner
-    return bool(mode & stat.S_ISUID and user != os.getuid()) or bool(
-        mode & stat.S_ISGID and group != os.getgid()
-    )
+    changes_user = bool(mode & stat.S_ISUID) and user != os.getuid()
+    changes_group = bool(mode & stat.S_ISGID) and group != os.getgid()
+    return changes_user or changes_group

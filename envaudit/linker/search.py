@@ -9,15 +9,14 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from ..elf import ElfError, ElfFile
+from ..elf.header import ET_EXEC
 from ..scenario import split_list
 from .cache import Cache, Entry
 from .loader import Cpu, Files, Loader
 from .records import Attempt, Loaded, Place, Result, Search, Source
 
 _TOKEN = re.compile(r"\$(?:(ORIGIN|LIB|PLATFORM)(?!\w)|\{(ORIGIN|LIB|PLATFORM)\})", re.ASCII)
-_ABSENT = {os.strerror(code) for code in (errno.ENOENT, errno.ENOTDIR, errno.ENAMETOOLONG)} | {
-    "embedded null byte"
-}
+_ABSENT = {*map(os.strerror, (errno.ENOENT, errno.ENOTDIR, errno.ENAMETOOLONG)), "embedded null byte"}
 _DENIED, _LOOP = os.strerror(errno.EACCES), os.strerror(errno.ELOOP)
 _BY_PATH = Place("path")
 
@@ -145,7 +144,7 @@ class Searcher:
         if elf.header.os_abi not in (0, 3):
             return "bad-file", "built for another operating system", None
         # Until 2.30 a position-independent program could be loaded as a library.
-        program = elf.header.type == 2 or ("pie" in elf.flags and self.loader.version >= (2, 30))
+        program = elf.header.type == ET_EXEC or ("pie" in elf.flags and self.loader.version >= (2, 30))
         if program or elf.kind in ("object", "other"):
             return "bad-file", "a program, not a library" if program else "not a shared library", None
         return "found", "", elf
@@ -153,11 +152,8 @@ class Searcher:
     def _with_subfolders(self, folder: str) -> tuple[str, ...]:
         if (known := self._folders.get(folder)) is None:
             is_dir, base = self._files.root.is_dir, folder.rstrip("/")
-            tops = {
-                top
-                for top in {name.partition("/")[0] for name in self._subfolders}
-                if is_dir(f"{base}/{top}")
-            }
+            names = {name.partition("/")[0] for name in self._subfolders}
+            tops = {top for top in names if is_dir(f"{base}/{top}")}
             below = (f"{base}/{name}" for name in self._subfolders if name.partition("/")[0] in tops)
             known = self._folders[folder] = (*filter(is_dir, below), base)
         return known
@@ -170,9 +166,8 @@ class Searcher:
                 if entry.subfolder == subfolder and entry.level < (self.cpu.level or 1):
                     return entry
         usable = self.cpu.legacy_bits if self.loader.version < (2, 37) else 0
-        return next(
-            (entry for entry in entries if entry.subfolder is None and not entry.legacy & ~usable), None
-        )
+        plain = (entry for entry in entries if entry.subfolder is None and not entry.legacy & ~usable)
+        return next(plain, None)
 
     def _places(
         self, source: Source, entries: Iterable[str], owner: str | None, origin: str | None

@@ -20,11 +20,10 @@ class ShapeError(ValueError):
 
     def __init__(self, problem: str) -> None:
         super().__init__(problem)
-        self.problem = problem
         self.place = ""
 
     def __str__(self) -> str:
-        return f"{self.place.lstrip('.') or 'the top level'} {self.problem}"
+        return f"{self.place.lstrip('.') or 'the top level'} {self.args[0]}"
 
 
 def encode(value: Any) -> Any:

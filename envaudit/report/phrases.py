@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable
 
-from .records import Culprit, Experiment, Finding, Frame, Objection, Remedy, Report
+from .records import Crash, Culprit, Experiment, Finding, Frame, Objection, Remedy, Report
 
 OBJECTIONS: dict[Objection, str] = {
     "breaks": "it breaks something that works",
@@ -35,6 +35,11 @@ def frame_line(frame: Frame) -> str:
     return f"{place} ({origin}){location}{' [a guess]' if frame.guess else ''}"
 
 
+def backtrace(crash: Crash | None) -> list[str]:
+    """A line for each frame of the crash, innermost first."""
+    return [frame_line(frame) for frame in crash.frames] if crash else []
+
+
 def culprit_owner(culprit: Culprit) -> str:
     return f"{culprit.package.name} {culprit.package.version}" if culprit.package else "no package"
 
@@ -57,7 +62,7 @@ def waiver_line(finding: Finding) -> str:
 
 
 def checked(report: Report, cleared: Iterable[Finding] = ()) -> dict[str, list[str]]:
-    """`cleared` are findings that are not shown in full."""
+    """Each probe's lines on what it checked, and on the `cleared` findings, which are not shown in full."""
     entries = [(done.probe, done.summary, done.target) for done in report.checked]
     return _by_probe(report, entries + [(each.probe, f"cleared: {each.title}", None) for each in cleared])
 

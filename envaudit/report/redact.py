@@ -127,7 +127,7 @@ def _word(name: str) -> str:
 
 
 def _this_machine() -> Iterator[Host]:
-    """A report on another root says nothing of this machine, but its paths may."""
+    """This machine's name with each of the user's accounts and homes, which any report's paths may hold."""
     accounts = [(os.environ.get("USER", ""), os.environ.get("HOME", ""))]
     for uid in {str(os.geteuid()), os.environ.get("SUDO_UID", "")}:
         try:

@@ -64,12 +64,13 @@ def _scan(suspicion: Suspicion) -> Cell:
 
 
 def command_tables(run: CommandRun) -> Iterator[Table]:
-    """How it ended comes last, next to the findings, since the libraries can fill a screen."""
+    """The tables of a run: its libraries, its frames, and how it ended."""
+    # The end comes last, next to the findings, since the libraries can fill a screen.
     if run.libraries:
         libraries = ((library.path, phrases.culprit_owner(library)) for library in run.libraries)
         yield _pairs("run.libraries", "Libraries that were loaded", libraries)
     if run.crash and run.crash.frames:
-        frames = ((f"#{n}", phrases.frame_line(frame)) for n, frame in enumerate(run.crash.frames))
+        frames = ((f"#{n}", frame) for n, frame in enumerate(phrases.backtrace(run.crash)))
         yield _pairs("run.frames", "Native frames, innermost first", frames)
     facts = {
         "Command": shlex.join(run.argv),

@@ -9,7 +9,8 @@ from collections.abc import Iterable
 # Control characters, the separators and direction overrides that reorder a line, the stand-ins for bytes
 # that were not UTF-8, and the two non-characters that XML forbids.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
-_NO_BYTE = re.compile("[\ud800-\udc7f\udd00-\udfff]")
+# A saved report can hold surrogates that stand for no byte.
+NO_BYTE = re.compile("[\ud800-\udc7f\udd00-\udfff]")
 _NAMED = {"\n": "\\n", "\r": "\\r", "\t": "\\t"}
 
 
@@ -30,7 +31,7 @@ def shell_word(word: str) -> str:
     if printable(word) == word:
         return shlex.quote(word)
     body = word.rstrip("\n")
-    content = body.encode(errors="surrogateescape" if not _NO_BYTE.search(body) else "backslashreplace")
+    content = body.encode(errors="surrogateescape" if not NO_BYTE.search(body) else "backslashreplace")
     escaped = re.sub(rb"[^\w /.:=+]", lambda match: b"\\%03o" % match[0][0], content).decode()
     # A substitution drops its last line breaks, and only the quotes of POSIX.1-2024 can write those.
     breaks = "$'" + "\\n" * (len(word) - len(body)) + "'" if body != word else ""

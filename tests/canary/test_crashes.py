@@ -10,7 +10,9 @@ from hypothesis import strategies as st
 
 from envaudit.canary.demangle import demangle, without_parameters
 from envaudit.canary.stack.cfi import row_at
+from envaudit.canary.stack.symbols import symbol_at
 from envaudit.elf import ElfFile
+from envaudit.host.root import Root
 from tests.support.canaries import c_canary, open_runner, scenario
 from tests.support.cc import library
 
@@ -175,3 +177,17 @@ def test_damaged_unwind_tables_give_a_row_or_none(tables, damage):
     path.write_bytes(content)
     row = row_at(ElfFile(str(path), str(path)), text.address + text.size - 4)
     assert row or damage
+
+
+def test_a_library_that_is_replaced_with_its_old_time_stamp_gets_its_new_names(tmp_path):
+    installed, names = tmp_path / "libx.so", []
+    for name in ("before", "afters"):
+        source = f"int {name}(void) {{ return 1; }}"
+        subprocess.run(
+            ["gcc", "-shared", "-xc", "-", "-o", tmp_path / name], input=source.encode(), check=True
+        )
+        os.utime(tmp_path / name, (1, 1))
+        (tmp_path / name).replace(installed)
+        elf = ElfFile(str(installed))
+        names.append(symbol_at(Root(), elf, elf.exports[name][0].address)[0])
+    assert names == ["before", "afters"]

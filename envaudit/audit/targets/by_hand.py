@@ -79,7 +79,8 @@ def _entries(linker: Linker, package: str, paths: list[str]) -> Iterator[str]:
 
 
 def _could_suit(linker: Linker, path: str, machine: str) -> bool:
-    """Packages carry builds for other processors and systems. A damaged file may be the one for this."""
+    """Whether the file is a glibc library for this machine, or too damaged to tell."""
+    # Packages carry builds for other processors and systems too.
     try:
         elf = linker.elf(path)
     except ElfError:

@@ -8,24 +8,17 @@ import stat
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from ...elf.header import ELF_MAGIC, ET_CORE, ET_REL
 from ...host.root import Root
 from ...linker import Linker
 
-ELF_MAGIC = b"\x7fELF"
-ET_REL, ET_CORE = 1, 4
 _SYSTEM_FOLDERS = (
     *(f"{prefix}/{name}" for prefix in ("", "/usr") for name in ("bin", "sbin", "lib", "lib64", "lib32")),
     *("/usr/libexec", "/usr/games", "/usr/local", "/opt"),
 )
 # Nothing in these is for the dynamic linker: debug data, the kernel's files, and what a kernel makes up.
-NOT_CODE = frozenset(
-    {
-        f"{lib}/{name}"
-        for lib in ("/lib", "/usr/lib")
-        for name in ("debug", "modules", "firmware", ".build-id")
-    }
-    | {"/proc", "/sys", "/dev"}
-)
+_DATA = ("debug", "modules", "firmware", ".build-id")
+NOT_CODE = {"/proc", "/sys", "/dev", *(f"{lib}/{name}" for lib in ("/lib", "/usr/lib") for name in _DATA)}
 _LIBRARY_NAME = re.compile(r"\.(so(\.[0-9]\w*)*|node)$")
 
 

@@ -22,6 +22,7 @@ _ENDING = re.compile(rb"\.so(?:\.\d+){0,4}(?=\0)")
 _NAME_REVERSED = re.compile(rb"[\w.+-]{1,128}(?![\w.+%-])")
 # From app/lib/plugins/kind up to app.
 _LEVELS = 4
+_OPENERS = frozenset({"dlopen", "dlmopen", "lt_dlopen", "g_module_open"})
 
 
 class Hosts:
@@ -86,7 +87,7 @@ class Hosts:
         return self._programs[folder]
 
     def _can_open(self, host: Scenario, plugin: str) -> bool:
-        """A library that it links is no plugin. An interpreter's modules are told by their place instead."""
+        """Whether the host starts, does not link the plugin, and is no Python, whose modules go by place."""
         process = self._linker.load(host)
         is_python = python.of_interpreter(self._root, host.executable or "", host.env)
         return bool(process.searcher) and not (process.start_failures or process.find(plugin) or is_python)
@@ -105,7 +106,7 @@ class Hosts:
         return self._names[program]
 
     def _after_siblings(self, host: Scenario, plugin: str) -> Scenario:
-        """Plugins build on each other, where the host opens them globally."""
+        """The host once it has opened, globally, the neighbours that the plugin needs, and then it."""
         lacking = {failure.name for failure in self._failures(host.opening(plugin))}
         folder = os.path.dirname(plugin)
         for name in sorted(self._root.listdir(folder)) if lacking else ():
@@ -129,9 +130,7 @@ def _library_names(data: bytes) -> Iterator[bytes]:
 
 def _opens_libraries(elf: ElfFile) -> bool:
     try:
-        return elf.kind == "program" and not {"dlopen", "dlmopen", "lt_dlopen", "g_module_open"}.isdisjoint(
-            elf.imported_names()
-        )
+        return elf.kind == "program" and not _OPENERS.isdisjoint(elf.imported_names())
     except ElfError:
         return False
 

@@ -58,9 +58,8 @@ class Loading:
         rows = read_table(__file__, "preloads.toml")["package"]
         before = start
         for row in rows:
-            if row["name"] == package or (
-                elf and any(fnmatch.filter(elf.needed, p) for p in row["supplies"])
-            ):
+            supplies = elf and any(fnmatch.filter(elf.needed, p) for p in row["supplies"])
+            if row["name"] == package or supplies:
                 if (start, row["name"]) not in self._preloads:
                     self._preloads[start, row["name"]] = self._opens_of(row, start, sites)
                 for step in self._preloads[start, row["name"]]:
@@ -94,7 +93,7 @@ class Loading:
         return before.opening(*found, request)
 
     def _inferred(self, importer: Importer, before: Scenario, module: str) -> Scenario:
-        """A module that cannot load alone may count on what the Python code around it has loaded."""
+        """The import of a module, after what the Python code around it loads if it cannot load alone."""
         if not self._linker.load(before.opening(module)).opened[-1].failures:
             return before.opening(module)
         earlier: list[Open] = []
@@ -157,11 +156,11 @@ class Importer:
         symbols = {failure.name for failure in failures if failure.kind == "missing-symbol"}
         found = []
         earlier = self._before(tuple(self._parents(module))) if libraries or symbols else ()
-        for path, by_hand, globally in (each for each in earlier if each[0] != module or each[1]):
-            names, exported = (
-                self._brings(path, by_hand, start),
-                self._exported(path, symbols if globally else set()),
-            )
+        for path, by_hand, globally in earlier:
+            if path == module and not by_hand:
+                continue
+            names = self._brings(path, by_hand, start)
+            exported = self._exported(path, symbols if globally else set())
             if names & libraries or exported:
                 found.append(Open(path, global_scope=globally))
                 libraries, symbols = libraries - names, symbols - exported
@@ -179,7 +178,8 @@ class Importer:
             for path in self._files(package):
                 name = os.path.basename(path).partition(".")[0]
                 if not self._exported(path, {f"PyInit_{name}"}):
-                    yield from [(path, True, globally)] if opens else []
+                    if opens:
+                        yield path, True, globally
                 elif package != parents[0] or name in mentioned:
                     yield path, False, globally
 
@@ -208,7 +208,7 @@ class Importer:
         return next(filter(self._root.is_dir, (f"{site}/{name}" for site in self._sites)), None)
 
     def _with_subpackages(self, parents: Sequence[str]) -> list[str]:
-        """Also those that their initialisers name, where larger packages keep the code that loads."""
+        """The folders, and the subpackages that their `__init__.py` names, where the loading code may lie."""
         folders = list(parents)
         for folder in parents:
             named = self._read(folder).mentions
@@ -254,11 +254,11 @@ class Importer:
 
 @functools.lru_cache(4)
 def importer_for(linker: Linker, sites: tuple[str, ...]) -> Importer:
-    """Several probes of one scan ask about the same packages."""
+    """The `Importer` that the probes of one scan share. Each scan has its own `Linker`."""
     return Importer(linker, sites)
 
 
 def _with_siblings(initialiser: str, texts: dict[str, str]) -> str:
-    """SWIG packages import each extension module through a Python file of nearly the same name."""
+    """The text of `__init__.py` and of the files that it names, through which SWIG imports its modules."""
     words = set(re.findall(r"\w+", initialiser))
     return "\n".join([initialiser, *(text for name, text in texts.items() if name[:-3] in words)])

@@ -31,7 +31,8 @@ def in_interpreter(start: Scenario, environment: PythonEnvironment) -> Scenario:
 def python_target(linker: Linker, name: str, environment: PythonEnvironment, start: Scenario) -> Target:
     scenario = in_interpreter(start, environment)
     found = {path: is_module(linker, environment, path) for path in _shared_objects(environment, scenario)}
-    modules, others = tuple(filter(found.get, found)), [path for path in found if not found[path]]
+    modules = tuple(path for path in found if found[path])
+    others = [path for path in found if not found[path]]
     by_hand = opened_by_hand(linker, environment.sites, modules, others)
     return Target("python", name, scenario, modules, environment.prefix, environment.sites, by_hand=by_hand)
 
@@ -57,7 +58,7 @@ def _shared_objects(environment: PythonEnvironment, scenario: Scenario) -> list[
 
 
 def _holds_a_python(root: Root, folder: str) -> bool:
-    """Tools that freeze applications carry a set of the standard modules, which nobody imports from there."""
+    """Whether the folder holds standard modules, as a tool that freezes applications carries them."""
     names = (name.partition(".")[0] for name in root.listdir(folder) if name.endswith(".so"))
     return len(sys.stdlib_module_names.intersection(names)) >= _MANY_STANDARD
 
@@ -77,7 +78,7 @@ def is_module(linker: Linker, environment: PythonEnvironment, path: str) -> bool
 
 
 def _extends_framework(elf: ElfFile) -> bool:
-    """Such as torchvision's operators, which have no entry point and are built like a module."""
+    """Whether a library with no entry point is a framework's extension, as torchvision's operators are."""
     patterns = (p for row in read_table(__file__, "preloads.toml")["package"] for p in row["supplies"])
     return not elf.soname and any(fnmatch.filter(elf.needed, pattern) for pattern in patterns)
 

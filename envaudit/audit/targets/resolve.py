@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from ...elf import ElfError
+from ...elf.header import ELF_MAGIC, ET_CORE, ET_REL
 from ...errors import AuditError
 from ...host import process, python
 from ...host.root import Root
@@ -18,7 +19,7 @@ from ...report.words import listed
 from ...scenario import Environment, Scenario
 from ..options import Options
 from ..target import Target
-from .files import ELF_MAGIC, ET_CORE, ET_REL, binaries_in, elf_type, installed_folders
+from .files import binaries_in, elf_type, installed_folders
 from .modules import in_interpreter, is_module, python_target
 from .running import process_target
 from .wrapper import NotPlainError, find_program, follow, tidy
@@ -54,9 +55,8 @@ def root_for(options: Options) -> Root:
     if options.pid is not None:
         raise AuditError("--pid cannot be combined with --root: a process brings its own root")
     if not os.path.isdir(options.root):
-        raise AuditError(
-            f"--root {options.root}: {'not a' if os.path.lexists(options.root) else 'no such'} folder"
-        )
+        problem = "not a folder" if os.path.lexists(options.root) else "no such folder"
+        raise AuditError(f"--root {options.root}: {problem}")
     if not os.access(options.root, os.R_OK | os.X_OK):
         raise AuditError(f"--root {options.root}: permission denied")
     return Root(options.root)
@@ -157,13 +157,12 @@ def _named(linker: Linker, path: str, start: Scenario) -> list[Outcome]:
         return [python_target(linker, path, environment, start), *programs]
     if python.is_venv(root, path):
         raise UnusableError(_no_interpreter(root, path))
-    return list(
-        _folder(path, [f"{path}/{name}" for name in ("bin", "sbin", "lib", "libexec")], start, prefix=path)
-    )
+    folders = [f"{path}/{name}" for name in ("bin", "sbin", "lib", "libexec")]
+    return list(_folder(path, folders, start, prefix=path))
 
 
 def _active(linker: Linker, start: Scenario) -> Iterator[Outcome]:
-    """A venv that was activated on top of a conda environment is the one whose Python runs."""
+    """The target for the active environment. A venv on top of a conda one wins, since its Python runs."""
     variable = next(filter(start.env.get, ("VIRTUAL_ENV", "CONDA_PREFIX")), None)
     if variable is None:
         return

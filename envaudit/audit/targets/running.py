@@ -24,7 +24,7 @@ def process_target(root: Root, linker: Linker, pid: int) -> Target:
 
 
 def as_loaded(root: Root, linker: Linker, running: process.RunningProcess) -> Target:
-    """The process may have ended since, so the target is named after its program."""
+    """The target for a process, named after its program, since the process may have ended by now."""
     running = behind_the_loader(linker, running)
     start = Scenario(root, running.executable.path, Environment(running.env), cwd=running.cwd)
     paths = (file.path for file in running.libraries)
@@ -45,7 +45,8 @@ def as_loaded(root: Root, linker: Linker, running: process.RunningProcess) -> Ta
 
 
 def _environment(running: process.RunningProcess, start: Scenario) -> python.PythonEnvironment | None:
-    """The kernel resolves the link that selects a venv, so that link is sought in the command line."""
+    """The process's Python environment, if it is an interpreter."""
+    # The kernel resolves the link that selects a venv, so that link is sought in the command line.
     named = find_program(running.arguments[0], start)
     real = running.executable.path
     interpreter = named if named and start.root.realpath(named) == real else real
@@ -130,7 +131,7 @@ def _split(words: Sequence[str]) -> tuple[dict[str, str], tuple[str, ...]]:
 
 
 def _program(linker: Linker, running: RunningProcess, name: str) -> MappedFile | None:
-    """The process may have changed its folder or its arguments since, so a mapped program comes first."""
+    """The program that ld.so runs. A mapped one wins over `name`, which may be out of date by now."""
     named = MappedFile(linker.root.realpath(os.path.join(running.cwd, name)), "current")
     mapped = [f for f in running.libraries if (elf := linker.readable(f.path)) and elf.kind == "program"]
     return named if named in mapped or not mapped else mapped[0]
@@ -145,7 +146,7 @@ _ROUNDS = 32
 
 
 def start_as_mapped(linker: Linker, start: Scenario, mapped: Mapping[str, ElfFile]) -> Scenario:
-    """A failure for which no mapped file stands in remains, as in a process that died of it."""
+    """The scenario, changed so that it loads the mapped files. Failures that none of them mends remain."""
     for _ in range(_ROUNDS):
         process = linker.load(start)
         loaded = {obj.path for obj in process.objects}
@@ -158,7 +159,7 @@ def start_as_mapped(linker: Linker, start: Scenario, mapped: Mapping[str, ElfFil
 
 
 def _preloads(process: Process, spare: list[ElfFile]) -> list[Change]:
-    """Those that the replay does not find, though they are mapped."""
+    """A change that gives the full paths of the preloads which are mapped, but which a replay misses."""
     entries = process.scenario.env.entries("LD_PRELOAD")
     found = {f.name: elf.path for f in process.ignored if (elf := _answering(f.name, spare))}
     if found.keys().isdisjoint(entries):
@@ -167,7 +168,7 @@ def _preloads(process: Process, spare: list[ElfFile]) -> list[Change]:
 
 
 def _libraries(process: Process, mapped: Mapping[str, ElfFile], spare: list[ElfFile]) -> list[Change]:
-    """For each name that the replay does not find, or finds in a file that is not mapped."""
+    """Changes that lead to the mapped copy of each library which a replay misses or finds elsewhere."""
     names = [obj.name for obj in process.objects if obj.role == "needed" and obj.path not in mapped]
     names += [failure.name for failure in process.start_failures if failure.search and not failure.version]
     root, tried = process.scenario.root, process.scenario.env.entries("LD_LIBRARY_PATH")
@@ -186,7 +187,7 @@ def _libraries(process: Process, mapped: Mapping[str, ElfFile], spare: list[ElfF
 
 
 def _symbols(process: Process, spare: list[ElfFile]) -> list[Change]:
-    """The loader would have stopped at a symbol that only a mapped file has, so that was a preload."""
+    """A change that preloads the mapped file with a symbol without which the program could not start."""
     lacking = [f for f in process.start_failures if f.kind == "missing-symbol" and not f.deferred]
     try:
         suppliers = [elf for elf in spare if any(elf.defines(f.name, f.version) for f in lacking)]

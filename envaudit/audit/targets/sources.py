@@ -14,6 +14,7 @@ _MOST_FOLDERS = 300
 
 @functools.lru_cache(4)
 def sources_of(root: Root, package: str) -> list[str]:
+    """The texts of a package's Python files. Each scan has its own `Root`, and so reads them afresh."""
     texts, folders = list[str](), [package]
     for folder in folders:
         names = root.listdir(folder)

@@ -100,9 +100,8 @@ def _run(shell: Shell, scenario: Scenario, exported: set[str]) -> Scenario:
 def _is_builtin(shell: Shell, words: list[str], exported: set[str]) -> bool:
     """Carry out a command that the shell does itself. False for any other."""
     name, operands = words[0], [word for word in words[1:] if not word.startswith("-")]
-    if name in _KEYWORDS or (
-        name == "set" and any(re.fullmatch(r"-\w*a\w*|allexport", w) for w in words[1:])
-    ):
+    exports_all = name == "set" and any(re.fullmatch(r"-\w*a\w*|allexport", w) for w in words[1:])
+    if name in _KEYWORDS or exports_all:
         raise NotPlainError(f"it uses `{name}`")
     if name in ("export", "readonly"):
         shell.variables.update(_take_assignments([word for word in operands if "=" in word]))
@@ -180,9 +179,9 @@ class Shell:
         """The expanded words of the next command. None at the end of the text, or at `end`."""
         words: list[str] = []
         while (char := self._peek()) and char != end:
-            if char in " \t" or self._take("\\\n"):
-                self._at += char in " \t"
-            elif char == "#":
+            if self._take(" ") or self._take("\t") or self._take("\\\n"):
+                continue
+            if char == "#":
                 self._at = (self.text + "\n").index("\n", self._at)
             elif self._take("&&") or self._take("\n") or self._take(";"):
                 if words:
@@ -218,7 +217,9 @@ class Shell:
     def _piece(self, char: str, quoted: bool) -> str:
         if char == "\\":
             escaped, self._at = self._peek(), self._at + 1
-            return "" if escaped == "\n" else char * (quoted and escaped not in '$`"\\') + escaped
+            if escaped == "\n":
+                return ""
+            return char + escaped if quoted and escaped not in '$`"\\' else escaped
         if char == "'" and not quoted:
             start, self._at = self._at, (self.text + "'").index("'", self._at)
             return self._closed(self.text[start : self._at], "'")
@@ -248,7 +249,8 @@ class Shell:
             return (value or "").rsplit("/", 1)[0]
         if operator == "##*/":
             return (value or "").rsplit("/", 1)[-1]
-        other, is_set = self._word("}"), bool(value) if operator[0] == ":" else value is not None
+        other = self._word("}")
+        is_set = bool(value) if operator.startswith(":") else value is not None
         if operator.endswith("+"):
             return other if is_set else ""
         return (value or "") if is_set else other

@@ -15,6 +15,7 @@ from enum import IntEnum
 from typing import Literal, NamedTuple
 
 from ...elf import ElfError, ElfFile
+from ...elf.header import PT_GNU_EH_FRAME
 
 # DWARF's number encodings, and as much of its expression language as unwinding needs.
 
@@ -119,7 +120,6 @@ def evaluate(code: bytes, registers: Mapping[int, int], word_at: Callable[[int],
 
 # The entries of `.eh_frame`, and their instructions.
 
-_PT_GNU_EH_FRAME = 0x6474E550
 _TABLE_OF_INT32 = 0x3B
 _LONGEST_ENTRY = 1 << 20
 _FORMAT_BITS = 0x0F
@@ -205,7 +205,7 @@ class Row:
         return replace(self, rules=dict(self.rules))
 
 
-class _Common(NamedTuple):
+class _Cie(NamedTuple):
     """A CIE: what the entries of many functions share."""
 
     code_unit: int
@@ -220,23 +220,23 @@ def row_at(elf: ElfFile, address: int) -> Row | None:
     """The unwind rules at an address, or None if the file has no usable entry for it."""
     try:
         entry = _entry(elf, _find(elf, address))
-        common = _common(_entry(elf, entry.address - entry.number(4)))
-        start, size = entry.pointer(common.encoding), entry.pointer(common.encoding & _FORMAT_BITS)
+        cie = _read_cie(_entry(elf, entry.address - entry.number(4)))
+        start, size = entry.pointer(cie.encoding), entry.pointer(cie.encoding & _FORMAT_BITS)
         if not start <= address < start + size:
             return None
-        if common.augmentation.startswith(b"z"):
+        if cie.augmentation.startswith(b"z"):
             entry.take(entry.leb())
-        machine = _Machine(common, start)
-        machine.run(common.instructions, address)
-        machine.initial = machine.row.copy()
-        machine.run(entry, address)
+        interpreter = _Interpreter(cie, start)
+        interpreter.run(cie.instructions, address)
+        interpreter.initial = interpreter.row.copy()
+        interpreter.run(entry, address)
     except (UnwindError, ElfError):
         return None
-    return machine.row
+    return interpreter.row
 
 
 def _find(elf: ElfFile, address: int) -> int:
-    segment = next((s for s in elf.header.segments if s.type == _PT_GNU_EH_FRAME), None)
+    segment = next((s for s in elf.header.segments if s.type == PT_GNU_EH_FRAME), None)
     if not segment:
         raise UnwindError("no .eh_frame_hdr")
     head = Cursor(elf.read(segment.offset, min(segment.file_size, 32)), segment.address)
@@ -263,7 +263,7 @@ def _entry(elf: ElfFile, address: int) -> Cursor:
     return Cursor(elf.read_address(address + 4, size), address + 4)
 
 
-def _common(entry: Cursor) -> _Common:
+def _read_cie(entry: Cursor) -> _Cie:
     entry.take(4)
     version, augmentation = entry.number(1), entry.text()
     code_unit, data_unit = entry.leb(), entry.leb(signed=True)
@@ -278,15 +278,15 @@ def _common(entry: Cursor) -> _Common:
                 data.take(1)
             elif letter == "P":
                 data.pointer(data.number(1))
-    return _Common(code_unit, data_unit, return_register, augmentation, encoding, entry.part())
+    return _Cie(code_unit, data_unit, return_register, augmentation, encoding, entry.part())
 
 
-class _Machine:
+class _Interpreter:
     """Carries out `DW_CFA_*` instructions up to an address."""
 
-    def __init__(self, common: _Common, location: int) -> None:
-        self._common, self._location = common, location
-        self.row = Row(common.return_register, b"S" in common.augmentation)
+    def __init__(self, cie: _Cie, location: int) -> None:
+        self._cie, self._location = cie, location
+        self.row = Row(cie.return_register, b"S" in cie.augmentation)
         self.initial = self.row.copy()
         self._remembered: list[Row] = []
 
@@ -295,13 +295,13 @@ class _Machine:
             opcode = code.number(1)
             primary, operand = opcode & ~_OPERAND_BITS, opcode & _OPERAND_BITS
             if primary == _Op.ADVANCE_LOC:
-                self._location += operand * self._common.code_unit
+                self._location += operand * self._cie.code_unit
             elif primary == _Op.OFFSET:
-                self.row.rules[operand] = Rule("at", code.leb() * self._common.data_unit)
+                self.row.rules[operand] = Rule("at", code.leb() * self._cie.data_unit)
             elif primary == _Op.RESTORE:
                 self._restore(operand)
             elif opcode in _ADVANCE_SIZES:
-                self._location += code.number(_ADVANCE_SIZES[opcode]) * self._common.code_unit
+                self._location += code.number(_ADVANCE_SIZES[opcode]) * self._cie.code_unit
             elif opcode in _BASE_OPS:
                 self._define_base(opcode, code)
             elif opcode in _REGISTER_OPS:
@@ -316,7 +316,7 @@ class _Machine:
         if opcode in (_Op.DEF_CFA, _Op.DEF_CFA_OFFSET):
             self.row.base_offset = code.leb()
         elif opcode in (_Op.DEF_CFA_SF, _Op.DEF_CFA_OFFSET_SF):
-            self.row.base_offset = code.leb(signed=True) * self._common.data_unit
+            self.row.base_offset = code.leb(signed=True) * self._cie.data_unit
         elif opcode == _Op.DEF_CFA_EXPRESSION:
             self.row.base_expression = code.take(code.leb())
 
@@ -329,12 +329,12 @@ class _Machine:
             expression = code.take(code.leb())
             return Rule("at-expression" if opcode == _Op.EXPRESSION else "is-expression", 0, expression)
         signed = opcode in (_Op.OFFSET_EXTENDED_SF, _Op.VAL_OFFSET_SF)
-        offset = code.leb(signed=signed) * self._common.data_unit
+        offset = code.leb(signed=signed) * self._cie.data_unit
         return Rule("at" if opcode in (_Op.OFFSET_EXTENDED, _Op.OFFSET_EXTENDED_SF) else "is", offset)
 
     def _other(self, opcode: int, code: Cursor) -> None:
         if opcode == _Op.SET_LOC:
-            self._location = code.pointer(self._common.encoding)
+            self._location = code.pointer(self._cie.encoding)
         elif opcode == _Op.RESTORE_EXTENDED:
             self._restore(code.leb())
         elif opcode == _Op.SAME_VALUE:

@@ -35,7 +35,7 @@ def symbol_at(root: Root, elf: ElfFile, address: int) -> tuple[str, int] | None:
     """The function that holds the address, and its start. Never the mere nearest one."""
     found = []
     for path in _files(root, elf):
-        for functions, names in _tables(path, elf.source.modified):
+        for functions, names in _tables(path, _identity(path)):
             end = bisect.bisect_right(functions, (address + 1,))
             for start, size, at in functions[max(end - 16, 0) : end]:
                 if address < start + size and (name := names[at : names.find(b"\0", at)].partition(b"@")[0]):
@@ -50,31 +50,36 @@ def lines_at(elf: ElfFile, addresses: Collection[int]) -> dict[int, str]:
     with contextlib.suppress(Exception):
         size = sum(section.size for section in elf.sections if section.name.startswith(".debug_"))
         if elf.section(".debug_line") and size <= _LARGEST_DEBUG_INFO:
-            return _lines_in(elf.source.host_path, elf.source.modified, frozenset(addresses))
+            return _lines_in(elf.source.host_path, _identity(elf.source.host_path), frozenset(addresses))
     return {}
 
 
+def _identity(host_path: str) -> object:
+    """A cache key that changes when the file is replaced, even by one with the same modification time."""
+    try:
+        info = os.stat(host_path)
+    except OSError:
+        return None
+    return info.st_dev, info.st_ino, info.st_size, info.st_ctime_ns
+
+
 @lru_cache(maxsize=64)
-def _lines_in(host_path: str, _modified: int, addresses: frozenset[int]) -> dict[int, str]:
+def _lines_in(host_path: str, _cache_key: object, addresses: frozenset[int]) -> dict[int, str]:
     with open(host_path, "rb") as file:
-        return dict(_lines(_open(file).get_dwarf_info(follow_links=False), addresses))
-
-
-def _open(file: BinaryIO) -> Any:
-    return ELFFile(file)
+        return dict(_lines(ELFFile(file).get_dwarf_info(follow_links=False), addresses))
 
 
 def _files(root: Root, elf: ElfFile) -> Iterator[str]:
     yield elf.source.host_path
     with contextlib.suppress(ElfError):
-        if (name := elf.build_id) and root.is_file(
-            path := f"/usr/lib/debug/.build-id/{name[:2]}/{name[2:]}.debug"
-        ):
+        name = elf.build_id or ""
+        path = f"/usr/lib/debug/.build-id/{name[:2]}/{name[2:]}.debug"
+        if name and root.is_file(path):
             yield root.host_path(path)
 
 
 @lru_cache(maxsize=32)
-def _tables(host_path: str, _modified: int) -> list[_Table]:
+def _tables(host_path: str, _cache_key: object) -> list[_Table]:
     tables: list[_Table] = []
     with contextlib.suppress(Exception), open(host_path, "rb") as file:
         tables.extend(_read_tables(file))
@@ -82,7 +87,8 @@ def _tables(host_path: str, _modified: int) -> list[_Table]:
 
 
 def _read_tables(file: BinaryIO, nested: bool = False) -> Iterator[_Table]:
-    size, elf = file.seek(0, os.SEEK_END), _open(file)
+    size = file.seek(0, os.SEEK_END)
+    elf: Any = ELFFile(file)
 
     def data(section: Any) -> bytes:
         file.seek(section["sh_offset"])
@@ -114,5 +120,6 @@ def _lines(dwarf: Any, addresses: Collection[int]) -> Iterator[tuple[int, str]]:
         for state, following in itertools.pairwise(states):
             for address in addresses:
                 if not state.end_sequence and state.line and state.address <= address < following.address:
-                    name = program["file_entry"][state.file - (program["version"] < 5)].name
+                    first_file = 1 if program["version"] < 5 else 0
+                    name = program["file_entry"][state.file - first_file].name
                     yield address, f"{os.path.basename(os.fsdecode(name))}:{state.line}"

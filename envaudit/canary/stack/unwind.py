@@ -175,13 +175,13 @@ class Stack:
         returns, scans = False, 0
         for _ in range(MOST_FRAMES):
             pc, sp = registers[machine.pc], registers[machine.sp]
-            place = self._space.place(pc - returns)
+            place = self._space.place(pc - 1 if returns else pc)
             row = row_at(place.elf, place.address) if place and place.elf else None
             yield RawFrame(pc, sp, returns, scans > 0, bool(row and not row.signal_frame))
             if row and row.rules.get(row.return_register) == Rule("undefined"):
                 return
             try:
-                caller = self._by_row(row, registers) if row else self._by_stray_call(registers, bool(place))
+                caller = self._by_row(row, registers) if row else self._by_bad_call(registers, bool(place))
             except UnwindError:
                 if (scans := scans + 1) > _MOST_SCANS or not (caller := self._by_scan(registers, returns)):
                     return
@@ -236,12 +236,12 @@ class Stack:
             return registers[rule.number]
         if rule.kind in ("register", "undefined"):
             raise UnwindError("a register is lost")
-        value = (
-            evaluate(rule.expression, registers, self._word, base) if rule.expression else base + rule.number
-        )
+        value = base + rule.number
+        if rule.expression:
+            value = evaluate(rule.expression, registers, self._word, base)
         return self._word(value) if rule.kind.startswith("at") else value
 
-    def _by_stray_call(self, registers: Registers, in_code: bool) -> Registers:
+    def _by_bad_call(self, registers: Registers, in_code: bool) -> Registers:
         """Unwind a call through a bad pointer, whose return address is still where the call put it."""
         machine = self._machine
         if in_code:
@@ -250,7 +250,8 @@ class Stack:
         pc = self._word(sp) if machine.link is None else registers.get(machine.link, 0)
         if not self._follows_call(pc):
             raise UnwindError("it was no call")
-        return self._returning_to(pc, {**registers, machine.sp: sp + 8 * (machine.link is None)})
+        pushed = 8 if machine.link is None else 0
+        return self._returning_to(pc, {**registers, machine.sp: sp + pushed})
 
     def _by_scan(self, registers: Registers, returns: bool) -> Registers:
         """The nearest word that looks like a return address. Empty if there is none."""

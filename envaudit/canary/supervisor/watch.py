@@ -112,9 +112,8 @@ class Watch:
                 return "flood"
             if verdict := clock.verdict():
                 return verdict
-            ready = select.select([self._lifeline, self._wakeup, *self._open], [], [], clock.until_next_look)[
-                0
-            ]
+            watched = [self._lifeline, self._wakeup, *self._open]
+            ready, _, _ = select.select(watched, [], [], clock.until_next_look)
             if self._lifeline in ready:
                 raise AbandonedError
             for descriptor in self._open.intersection(ready):

@@ -32,8 +32,8 @@ def plain_text(finding: Finding) -> str:
         lines.append(
             f"{experiment.role.title()}: {experiment.label}: {phrases.experiment_result(experiment)}"
         )
-        frames = experiment.crash.frames if experiment.crash else ()
-        lines += [f"  #{number} {phrases.frame_line(frame)}" for number, frame in enumerate(frames)]
+        frames = phrases.backtrace(experiment.crash)
+        lines += [f"  #{number} {frame}" for number, frame in enumerate(frames)]
     lines += [f"{label}: {text}" for label, text in explanation(finding)]
     lines += [f"Seen: {evidence.text}" for evidence in finding.evidence]
     lines += [f"File: {culprit.path} ({phrases.culprit_owner(culprit)})" for culprit in finding.culprits]

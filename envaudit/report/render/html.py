@@ -104,10 +104,8 @@ def _experiments(experiments: Sequence[Experiment]) -> Markup:
     for experiment in experiments:
         mark = phrases.experiment_mark(experiment)
         result = tag("span", f"{mark} {phrases.experiment_result(experiment)}", class_=_RESULT_CLASSES[mark])
-        frames = experiment.crash.frames if experiment.crash else ()
-        trace = _folded(
-            "Backtrace", [f"#{n:<2} {phrases.frame_line(frame)}" for n, frame in enumerate(frames)]
-        )
+        frames = phrases.backtrace(experiment.crash)
+        trace = _folded("Backtrace", [f"#{n:<2} {frame}" for n, frame in enumerate(frames)])
         output = _folded("Output", experiment.output.splitlines())
         role = tag("td", experiment.role, class_="dim")
         rows.append(tag("tr", role, tag("td", experiment.label), tag("td", result, trace, output)))
@@ -321,7 +319,7 @@ def _branch(edge: _Edge, boxes: dict[_Node, _Box]) -> Markup:
 
 
 def _arrow(edge: _Edge, boxes: dict[_Node, _Box], lane: float) -> Markup:
-    """It leaves below a box's middle and arrives above it, so that the two never share a line."""
+    """A binding's arrow. It leaves below a box's middle and arrives above it, so no two share a line."""
     source, target = boxes[edge.source], boxes[edge.target]
     leaves, arrives = source.middle + 6, target.middle - 6
     line = f"M{source.right:.0f} {leaves}H{lane:.0f}V{arrives}H{target.right + 7:.0f}"

@@ -31,15 +31,11 @@ def _cases(report: Report, style: Style) -> Iterator[tuple[str, Element]]:
     failed = {finding.key for finding in failing(report, style.fail_on)}
     if run := report.run:
         outcome = "failure" if run.status else ""
-        yield (
-            report.command,
-            _case("the command", outcome, f"The command {run.summary}", printable(run.conclusion)),
-        )
+        case = _case("the command", outcome, f"The command {run.summary}", printable(run.conclusion))
+        yield report.command, case
     for gap in blockers(report):
-        yield (
-            gap.probe,
-            _case(_about(f"could not be checked: {gap.reason}", gap.target), "error", summary(report)),
-        )
+        name = _about(f"could not be checked: {gap.reason}", gap.target)
+        yield gap.probe, _case(name, "error", summary(report))
     for host in report.fleet.failed if report.fleet else ():
         yield report.command, _case(f"a report from {host.host}", "error", host.reason)
     for finding in report.findings:
@@ -58,7 +54,7 @@ def _cases(report: Report, style: Style) -> Iterator[tuple[str, Element]]:
 
 
 def _finding(finding: Finding, failed: bool) -> Element:
-    """What is waived or unsettled is skipped, since it has neither passed nor failed."""
+    """A finding's test case. One that is waived or unsettled is skipped: it neither passed nor failed."""
     text = f"{printable(finding.title)}\n{details.status(finding)}\n{details.plain_text(finding)}"
     if failed:
         case = _case(finding.key, "failure", finding.title, text)

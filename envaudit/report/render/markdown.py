@@ -74,8 +74,8 @@ def _finding(finding: Finding, verbose: bool) -> Iterator[str]:
 
 
 def _last_words(experiment: Experiment, verbose: bool) -> list[str]:
-    frames = experiment.crash.frames if experiment.crash else ()
-    lines = [f"#{number} {phrases.frame_line(frame)}" for number, frame in enumerate(frames)]
+    frames = phrases.backtrace(experiment.crash)
+    lines = [f"#{number} {frame}" for number, frame in enumerate(frames)]
     output = experiment.output.strip().splitlines()
     return [*output, *lines] if verbose else [*output[-3:], *lines[:_FEW]]
 

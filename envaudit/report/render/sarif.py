@@ -11,7 +11,7 @@ from ..codec import encode
 from ..records import Finding, Report
 from ..sections import closing_tables, opening_tables
 from ..status import obstacles, summary
-from ..words import printable
+from ..words import NO_BYTE, printable
 from . import Style, details
 
 _SCHEMA = "https://json.schemastore.org/sarif-2.1.0.json"
@@ -70,13 +70,8 @@ def _result(finding: Finding, rule_index: int) -> Json:
 
 
 def _location(path: str) -> Json:
-    uri = quote(path.encode(errors="surrogateescape") if _is_file_name(path) else printable(path))
+    uri = quote(printable(path) if NO_BYTE.search(path) else path.encode(errors="surrogateescape"))
     return {"physicalLocation": {"artifactLocation": {"uri": f"file://{uri}" if path[:1] == "/" else uri}}}
-
-
-def _is_file_name(path: str) -> bool:
-    """A saved report can hold surrogates that stand for no byte."""
-    return not re.search("[\ud800-\udc7f\udd00-\udfff]", path)
 
 
 def _invocation(report: Report) -> Json:
@@ -97,14 +92,16 @@ def _invocation(report: Report) -> Json:
 
 
 def _message(text: str) -> Json:
-    """Braces would be placeholders (3.11.5), and `[text](target)` a link, even in plain text (3.11.6)."""
+    """A SARIF message that shows the text as it is."""
+    # Braces would be placeholders (3.11.5), and `[text](target)` a link, even in plain text (3.11.6).
     if "](" in text:
         text = re.sub(r"[\\\[\]]", r"\\\g<0>", text)
     return {"text": text.replace("{", "{{").replace("}", "}}")}
 
 
 def _harmless(value: Any) -> Any:
-    """Strict readers refuse a lone surrogate, and viewers print what they are given."""
+    """A JSON value with each string made printable: strict readers refuse a lone surrogate."""
+    # Viewers also print control characters as they are given.
     if isinstance(value, dict):
         return {name: _harmless(item) for name, item in value.items()}
     if isinstance(value, list):

@@ -15,7 +15,7 @@ from ..sections import closing_tables, opening_tables
 from ..status import is_clean, obstacles, summary
 from ..words import counted, printable
 from . import Style
-from .details import explanation
+from .details import explanation, status
 
 _MARKS = {"error": ("✗", "bold red"), "warning": ("!", "bold yellow"), "info": ("i", "cyan")}
 _RESULT_STYLES = {"✓": "green", "✗": "red", "–": "dim"}
@@ -50,9 +50,13 @@ def render(report: Report, style: Style) -> str:
 
 def _finding(page: Page, finding: Finding, verbose: bool, command: str) -> None:
     mark, colour = _MARKS[finding.severity]
-    status = f"{mark} {finding.severity} · {finding.verdict}{' · waived' if finding.waiver else ''}"
     page.gap()
-    page.line((finding.title, "bold"), "   ", (finding.id, "dim"), lead=((status, colour), "   "))
+    page.line(
+        (finding.title, "bold"),
+        "   ",
+        (finding.id, "dim"),
+        lead=((f"{mark} {status(finding)}", colour), "   "),
+    )
     if finding.severity == "info" and not verbose:
         _in_brief(page, finding)
         return
@@ -72,7 +76,7 @@ def _finding(page: Page, finding: Finding, verbose: bool, command: str) -> None:
 
 
 def _in_brief(page: Page, finding: Finding) -> None:
-    """A healthy machine has several of these, so each gets a few lines: one proof or else the cause."""
+    """Write a note in a few lines, with one proof or else the cause. A healthy machine has several."""
     failed = [experiment for experiment in finding.experiments if experiment.failures]
     _experiments(page, failed[:1], verbose=False)
     for label, text in explanation(finding):
@@ -88,8 +92,8 @@ def _experiments(page: Page, experiments: Sequence[Experiment], verbose: bool) -
         lead = (f"    {experiment.label:<{width}}   ", (mark + " ", _RESULT_STYLES[mark]))
         page.line(phrases.experiment_result(experiment), lead=lead)
         if verbose:
-            for number, frame in enumerate(experiment.crash.frames if experiment.crash else ()):
-                page.line((phrases.frame_line(frame), "dim"), lead=(f"        #{number:<2} ",))
+            for number, frame in enumerate(phrases.backtrace(experiment.crash)):
+                page.line((frame, "dim"), lead=(f"        #{number:<2} ",))
             for line in experiment.output.splitlines():
                 page.line((line, "dim"), lead=("        | ",))
 

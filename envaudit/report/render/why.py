@@ -49,8 +49,9 @@ def _heading(page: Page, lookup: Lookup, package: Package | None) -> None:
 def _tree(page: Page, answer: Answer, lookup: Lookup, *, verbose: bool) -> None:
     indent = "  "
     for depth, link in enumerate(lookup.asked_by):
-        page.line(link.path, (f"  {link.how}", "dim"), lead=(indent + "└─ " * bool(depth),))
-        indent += "   " * bool(depth)
+        branch = "└─ " if depth else ""
+        page.line(link.path, (f"  {link.how}", "dim"), lead=(indent + branch,))
+        indent += " " * len(branch)
     if lookup.searched:
         verb = "asks" if lookup.used else "would ask"
         branch, who = ("└─ ", "") if lookup.asked_by else ("", "the process ")
@@ -66,7 +67,7 @@ def _tree(page: Page, answer: Answer, lookup: Lookup, *, verbose: bool) -> None:
 
 
 def _rows(visits: Sequence[Visit], *, grouped: bool) -> Iterator[tuple[Span, list[Span]]]:
-    """A scope can hold hundreds of files, so those in a row that lack the symbol share a line."""
+    """The mark and text of each row. With `grouped`, a long run of files without the symbol is one row."""
     for absent, group in itertools.groupby(visits, lambda visit: visit.result == "absent"):
         run = list(group)
         if absent and grouped and len(run) > _FEW:
