@@ -22,7 +22,7 @@ from .canaries import DriverState
 from .facts import Facts, gather, releases
 from .facts.code import Capability, Compiler, unrunnable
 from .facts.driver import JIT_VARIABLES, jit_variables
-from .facts.stack import DRIVER
+from .facts.libraries import DRIVER
 from .remedies import redirected
 from .rules import code as code_rules
 from .rules import driver as driver_rules
@@ -115,10 +115,7 @@ def _runtimes(audit: Audit, facts: Facts, driver: DriverState) -> _Results:
     gpu = facts.machine.may_have_gpu or "cuda.gpus" in driver.outcome.facts
     for runtime in facts.runtimes:
         if lookup.winner and runtime not in fitting:
-            matters = runtime.chosen or none_works
-            found = code_rules.driver_too_old(
-                runtime, lookup.winner, supported, "error" if matters else "info"
-            )
+            found = code_rules.driver_too_old(runtime, lookup.winner, supported, none_works=none_works)
             if not runtime.static:
                 newer = [each.path for each in lookup.others if each.supports(runtime.major)]
                 found = redirected(audit.linker, found, lookup.scenario, DRIVER, newer, lookup.asker)
@@ -137,11 +134,9 @@ def _compiler(audit: Audit, facts: Facts, driver: DriverState, compiler: Compile
     if winner and driver.gpus and (newer := code_rules.compiler_newer(compiler, winner, driver.cuda)):
         yield newer
     if compiler.elsewhere is not None:
-        missing = code_rules.builtins_missing(compiler)
-        missing = redirected(
-            audit.linker, missing, use.scenario, compiler.builtins, compiler.elsewhere, use.path
-        )
-        yield _settle(audit, missing, Trial.of(canary))
+        found = code_rules.builtins_missing(compiler)
+        found = redirected(audit.linker, found, use.scenario, compiler.builtins, compiler.elsewhere, use.path)
+        yield _settle(audit, found, Trial.of(canary))
         return
     outcome = audit.lab.run(canary)
     if outcome.passed:
@@ -156,7 +151,7 @@ def _compiler(audit: Audit, facts: Facts, driver: DriverState, compiler: Compile
 def _libraries(audit: Audit, facts: Facts, driver: DriverState) -> _Results:
     linker, mixes = audit.linker, facts.mixes
     for mix in mixes.missing:
-        found = library_rules.lacks_symbols(mix, facts.wheels)
+        found = library_rules.lacks_symbols(mix, mixes)
         found = redirected(linker, found, mix.scenario, mix.provider.soname, mix.good, None)
         trial = canaries.loading_trial(linker, mix)
         askers = [failure.requester.path for failure in mix.failures[:1] if failure.requester]
@@ -175,16 +170,17 @@ def _libraries(audit: Audit, facts: Facts, driver: DriverState) -> _Results:
         libraries = counted(len(facts.stack.uses), "CUDA library", "CUDA libraries")
         yield Checked("cuda", f"{libraries}: no symbol is lacking")
     # Where an overwritten file has broken something, that finding has told of all of them.
-    overwritten = {each.path for each in facts.wheels.overwrites}
+    overwritten = {each.path for each in mixes.overwrites}
     if overwritten and overwritten.isdisjoint(mix.provider.loaded.path for mix in mixes.missing):
-        yield library_rules.wheels_overwritten(facts.wheels)
+        yield library_rules.wheels_overwritten(mixes)
 
 
 def _gpu_code(audit: Audit, facts: Facts, driver: DriverState) -> _Results:
     lookup, outcome = driver.lookup, driver.outcome
     gpus = {gpu.sm: gpu for gpu in driver.gpus if gpu.sm}
     if not (gpus and lookup.winner):
-        yield from [coverage.no_architecture(driver)] if facts.gpu_code else []
+        if facts.gpu_code:
+            yield coverage.no_architecture(driver)
         return
     variables, branch = jit_variables(lookup.scenario), releases.branch_of(lookup.winner.version)
     if variables == JIT_VARIABLES and not outcome.passed:
@@ -210,9 +206,8 @@ def _gpu_code(audit: Audit, facts: Facts, driver: DriverState) -> _Results:
             found = _settle(audit, found, canaries.code_trial(audit.linker, lookup, failing[sm][0], sm))
         yield found
     if good:
-        yield Checked(
-            "cuda", f"GPU code for {listed(f'sm_{sm}' for sm in gpus)} is in {counted(good, 'file')}"
-        )
+        names = listed(f"sm_{sm}" for sm in gpus)
+        yield Checked("cuda", f"GPU code for {names} is in {counted(good, 'file')}")
 
 
 def components(audit: Audit, target: Target) -> Iterator[Component]:

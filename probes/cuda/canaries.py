@@ -17,9 +17,9 @@ from envaudit.scenario import Open, Scenario
 from .facts import releases
 from .facts.code import Compiler, Runtime, Unrunnable
 from .facts.driver import JIT_VARIABLES, Lookup, asker_in, jit_variables
+from .facts.libraries import DRIVER, Use
 from .facts.machine import Gpu, Machine
 from .facts.mixes import MissingSymbols, Shadowed
-from .facts.stack import DRIVER, Use
 
 
 @dataclass(frozen=True, slots=True)

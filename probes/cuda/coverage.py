@@ -10,7 +10,7 @@ from envaudit.report.records import Item, NotChecked, Package
 
 from .canaries import DriverState
 from .facts import Facts
-from .facts.stack import DRIVER
+from .facts.libraries import DRIVER
 from .rules.driver import has_gpu
 
 
@@ -51,7 +51,7 @@ def inventory(facts: Facts, driver: DriverState) -> Iterator[Item]:
     for use in reversed(facts.stack.uses):
         path = use.path
         yield item("library", use.name, path=path, version=facts.versions[path], losers=facts.losers[path])
-    for wheel in facts.wheels.installed:
+    for wheel in facts.stack.wheels:
         package = Package(wheel.name, wheel.version, "pip")
         yield item("library", wheel.name, version=wheel.version, package=package, state="wheel")
     if facts.architectures:
@@ -75,6 +75,5 @@ def _of_machine(facts: Facts, driver: DriverState) -> Iterator[Item]:
     for home, version in facts.toolkits.items():
         if version:
             state = "default" if home == facts.default_toolkit else ""
-            yield Item(
-                "cuda", "library", f"toolkit {os.path.basename(home)}", None, home, version, state=state
-            )
+            name = f"toolkit {os.path.basename(home)}"
+            yield Item("cuda", "library", name, path=home, version=version, state=state)

@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 
 from envaudit.audit.cause.candidates import remedy_of
 from envaudit.audit.cause.copies import redirections
 from envaudit.audit.findings import advice, command, remedy
+from envaudit.host.packages.pip import Distribution
 from envaudit.linker import Linker
 from envaudit.report.records import Change, Finding, Remedy
 from envaudit.report.words import listed
 from envaudit.scenario import Scenario
 
 from .facts.machine import Machine, ModuleFiles, OtherKernel
-from .facts.wheels import Wheels
+from .facts.mixes import Mixes
 
 REBOOT = command("Reboot", "sudo systemctl reboot")
 
@@ -50,10 +52,16 @@ def boot_or_rebuild(
     return rebuild, advice(f"Until then, boot {best.name}")
 
 
-def reinstall(wheels: Wheels) -> Remedy:
+def series(wheel: Distribution) -> str:
+    """Such as "cu12". Since CUDA 13, most names have no suffix."""
+    match = re.search(r"-(cu\d+)$", wheel.name)
+    return match[1] if match else "unsuffixed"
+
+
+def reinstall(mixes: Mixes) -> Remedy:
     """Keeps one wheel for each overwritten file, and reinstalls it: removing another deletes the file."""
-    rivals = [each.claimants for each in wheels.overwrites]
-    keep = dict.fromkeys(max(each, key=lambda w: (w.name in wheels.required, w.series)) for each in rivals)
+    rivals = [each.claimants for each in mixes.overwrites]
+    keep = dict.fromkeys(max(each, key=lambda w: (w.name in mixes.required, series(w))) for each in rivals)
     drop = dict.fromkeys(wheel for each in rivals for wheel in each if wheel not in keep)
     return remedy(
         f"Uninstall {listed(w.name for w in drop)}, then reinstall {listed(w.name for w in keep)}",

@@ -250,6 +250,12 @@ def test_gpu_code_is_matched_against_the_gpu_on_the_bus(tmp_path):
     assert "driver 570 or newer" in advice(report.one("cuda.ptx-too-new"))[1]
 
 
+def test_gpu_code_is_not_excused_where_only_the_driver_is_missing(tmp_path):
+    root = workstation(tmp_path, library=None)
+    fatbins.program(root / "usr/bin/ampere", fatbins.fatbin("sm_80"))
+    assert {gap["kind"] for gap in scan(root, "/usr/bin/ampere")["not_checked"]} == {"partial"}
+
+
 def test_a_lesser_second_gpu_is_no_alarm(tmp_path):
     root = workstation(tmp_path, GEFORCE, PASCAL)
     fatbins.program(root / "usr/bin/ada", fatbins.fatbin("sm_89"))

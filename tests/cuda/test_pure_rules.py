@@ -11,13 +11,14 @@ from hypothesis import strategies as st
 
 from envaudit.elf.fatbin import Code
 from envaudit.host.access import may_open
+from envaudit.host.packages import pip
 from envaudit.host.root import Root
 from envaudit.host.user import User
 from envaudit.probes import cuda
 from envaudit.probes.cuda.facts import releases
 from envaudit.probes.cuda.facts.code import Capability
 from envaudit.probes.cuda.facts.machine import Gpu, Machine, read_machine
-from envaudit.probes.cuda.facts.wheels import read_wheels
+from envaudit.probes.cuda.facts.mixes import overwrites_among
 from envaudit.probes.cuda.rules.driver import why_none_visible
 from tests.support.nvidiatree import UUID
 from tests.support.tree import write_tree
@@ -78,7 +79,7 @@ def test_any_text_in_the_machines_files_is_survived(tmp_path_factory, data):
     root = Root(str(write_tree(tmp_path_factory.mktemp("tree"), dict.fromkeys(names, data))))
     facts = read_machine(root, STRANGER)
     assert len(facts.gpus) == 1
-    assert read_wheels(root, ["/site"]).overwrites == []
+    assert overwrites_among(root, pip.distributions(root, "/site")) == []
     assert isinstance(why_none_visible(os.fsdecode(data), facts), str)
 
 

@@ -11,6 +11,7 @@ from envaudit.elf import ElfFile
 from envaudit.elf.fatbin import read_fatbins
 from tests.support import cc, nvidia
 from tests.support.cli import culprit_paths, remedies_tested, scan_json
+from tests.support.fenv import faulty_provider
 from tests.support.packages import conda, venv, wheel
 
 MAIN = "int main(void) { return 0; }"
@@ -108,6 +109,16 @@ def test_cusparse_with_an_older_nvjitlink():
     assert "__nvJitLinkComplete_12_4" in trial(finding)
     assert {str(old), str(nvidia.cusparse())} <= culprit_paths(finding)
     assert remedies_tested(finding)[0]["summary"] == f"Remove {old.parent} from LD_LIBRARY_PATH"
+
+
+@pytest.mark.parametrize(("only", "rule"), [("cuda,fenv", "fenv.interposed"), ("cuda", "cuda.canary-failed")])
+def test_a_preload_that_crashes_both_compilers_is_one_finding(tmp_path, only, rule):
+    path = f"{nvidia.nvrtc().parent}:{nvidia.nvjitlink().parent}"
+    preload = faulty_provider(tmp_path)
+    report = scan_json("--only", only, env={"LD_LIBRARY_PATH": path, "LD_PRELOAD": preload})
+    finding = confirmed(report, rule)
+    assert str(preload) in culprit_paths(finding)
+    assert remedies_tested(finding)[0]["changes"][0]["subject"] == "LD_PRELOAD"
 
 
 def test_real_wheels_that_overwrite_each_other():

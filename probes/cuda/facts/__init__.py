@@ -9,10 +9,10 @@ from envaudit.audit.target import Target
 from envaudit.elf import ElfFile
 from envaudit.host.user import current_user, invoking_user
 
-from . import code, libraries, mixes, wheels
+from . import code, libraries, mixes
 from .driver import Lookup, lookups_of
+from .libraries import Stack, copies_of, stack_of
 from .machine import Machine, ModuleFiles, module_files, read_machine
-from .stack import Stack, copies_of, stack_of
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,7 +29,6 @@ class Facts:
     architectures: list[str]
     """Those for which the program or library itself holds GPU code."""
     mixes: mixes.Mixes
-    wheels: wheels.Wheels
     versions: dict[str, str | None]
     """Of the main libraries in use, by their real paths."""
     losers: dict[str, tuple[str, ...]]
@@ -64,7 +63,6 @@ def gather(reader: Reader, target: Target) -> Facts | None:
         gpu_code=code.files_with_code(linker, stack),
         architectures=code.own_architectures(linker, target),
         mixes=mixes.mixes_in(reader, stack),
-        wheels=wheels.read_wheels(root, target.site_packages),
         versions={use.path: libraries.version_of(use.path, reader.owners) for use in stack.uses},
         losers={path: tuple(e.path for e in found if e.path != path) for path, found in copies.items()},
         toolkits={home: libraries.toolkit_version(root, home) for home in homes},

@@ -18,7 +18,7 @@ from envaudit.linker import Linker
 
 from . import libraries, releases
 from .driver import DISABLE_JIT, FORCE_JIT
-from .stack import DRIVER, Stack, Use, copies_of, has_gpu_code
+from .libraries import DRIVER, Stack, Use, copies_of, has_gpu_code
 
 # NVIDIA's libraries for recent GPUs, which frameworks link and use only where they can.
 _OPTIONAL = ("libcusparseLt", "libnvshmem", "libcutensor")

@@ -14,8 +14,8 @@ from envaudit.linker import Linker, Loaded
 from envaudit.scenario import Scenario
 
 from . import libraries, releases
+from .libraries import DRIVER, Stack
 from .machine import Machine
-from .stack import DRIVER, Stack
 
 VISIBLE_DEVICES = "CUDA_VISIBLE_DEVICES"
 FORCE_JIT, DISABLE_JIT = "CUDA_FORCE_PTX_JIT", "CUDA_DISABLE_PTX_JIT"

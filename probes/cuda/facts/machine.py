@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 from dataclasses import dataclass
 
@@ -20,7 +19,7 @@ _OPEN_DRIVERS = ("nouveau", "NovaCore", "nova_core")
 _PASSTHROUGH_DRIVERS = ("vfio-pci", "pci-stub", "pciback")
 _TEGRA_MARKS = ("/etc/nv_tegra_release", "/dev/nvgpu", "/dev/nvhost-ctrl-gpu")
 # Debian renames the module after its package: nvidia-current, nvidia-tesla-470, nvidia-current-open.
-_CORE_MODULE = re.compile(r"nvidia(-(current|tesla|legacy|open|\d+(xx)?))*\.ko")
+_CORE_MODULE = re.compile(r"/nvidia(-(current|tesla|legacy|open|\d+(xx)?))*\.ko[^/]*$")
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,19 +36,14 @@ class Gpu:
 
 
 @dataclass(frozen=True, slots=True)
-class Node:
-    path: str
-    usable: bool
-
-
-@dataclass(frozen=True, slots=True)
 class Machine:
     gpus: tuple[Gpu, ...] = ()
     """Those of this system: not the ones that are set aside for virtual machines."""
     kernel: str | None = None
     loaded: bool = False
     module_version: str | None = None
-    nodes: tuple[Node, ...] = ()
+    nodes: tuple[str, ...] = ()
+    closed_nodes: tuple[str, ...] = ()
     has_modprobe_helper: bool = False
     """libcuda loads the module and makes the nodes itself, through the setuid nvidia-modprobe."""
     container: bool = False
@@ -65,8 +59,8 @@ class Machine:
         return not (self.container or self.wsl or self.tegra)
 
     @property
-    def gpu_nodes(self) -> tuple[Node, ...]:
-        return tuple(node for node in self.nodes if node.path[-1].isdigit())
+    def gpu_nodes(self) -> tuple[str, ...]:
+        return tuple(node for node in self.nodes if node[-1].isdigit())
 
     @property
     def served(self) -> bool:
@@ -129,7 +123,8 @@ def read_machine(root: Root, user: User) -> Machine:
         kernel=release,
         loaded=version is not None or "nvidia" in kernel.loaded_modules(root),
         module_version=version,
-        nodes=tuple(Node(path, may_open(root, path, user)) for path in paths),
+        nodes=tuple(paths),
+        closed_nodes=tuple(path for path in paths if not may_open(root, path, user)),
         has_modprobe_helper=any(helper and (helper.st_mode & 0o4000 or user.uid == 0) for helper in helpers),
         container=in_container(root),
         wsl=on_wsl(root),
@@ -142,21 +137,21 @@ def read_machine(root: Root, user: User) -> Machine:
 def module_files(root: Root, release: str) -> ModuleFiles:
     """The modules of each installed kernel. It unpacks them, and so is slow."""
     by_kernel = kernel.module_files(root, "nvidia*")
-    cores = {name: core for name, files in by_kernel.items() if (core := next(filter(_is_core, files), None))}
+    firsts = {name: next(filter(_CORE_MODULE.search, files), None) for name, files in by_kernel.items()}
+    cores = {name: core for name, core in firsts.items() if core}
     infos = {name: _module_info(root, core, by_kernel[name]) for name, core in cores.items()}
     path, info = cores.get(release), infos.pop(release, None)
     others = (
         OtherKernel(name, other.version if other else None, numbers(name) > numbers(release))
         for name, other in infos.items()
     )
+    installed = [name for name in by_kernel if _is_installed(root, name)]
     return ModuleFiles(
         path=path,
         version=info.version if info else None,
         signed=info.signed if info else None,
         other_kernels=tuple(sorted(others, key=lambda other: numbers(other.name))),
-        newest_kernel=max(
-            filter(lambda name: _is_installed(root, name), by_kernel), key=numbers, default=None
-        ),
+        newest_kernel=max(installed, key=numbers, default=None),
         kernel_installed=release in by_kernel or not by_kernel,
         signature_required=kernel.enforces_signatures(root),
         blacklisted_in=_blacklist(root),
@@ -172,10 +167,6 @@ def _module_info(root: Root, core: str, files: list[str]) -> kernel.ModuleInfo |
 def _is_installed(root: Root, release: str) -> bool:
     """Headers, and what a removed kernel leaves behind, have a folder there too, but no index."""
     return any(root.exists(f"{base}/lib/modules/{release}/modules.dep") for base in ("", "/usr"))
-
-
-def _is_core(path: str) -> bool:
-    return _CORE_MODULE.match(os.path.basename(path)) is not None
 
 
 def _blacklist(root: Root) -> str | None:
@@ -200,9 +191,8 @@ def _gpus(root: Root) -> tuple[Gpu, ...]:
     found = []
     for address in sorted({*on_bus, *root.listdir("/proc/driver/nvidia/gpus")}):
         text = root.read_text(f"/proc/driver/nvidia/gpus/{address}/information", 4096) or ""
-        fields = {
-            name: value.strip() for name, _, value in (line.partition(":") for line in text.splitlines())
-        }
+        rows = (line.partition(":") for line in text.splitlines())
+        fields = {name: value.strip() for name, _, value in rows}
         device = on_bus.get(address)
         if device and device.driver in _PASSTHROUGH_DRIVERS:
             continue

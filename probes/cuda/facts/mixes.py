@@ -1,7 +1,9 @@
-"""Facts about libraries of different CUDA releases in one process."""
+"""Facts about libraries of different CUDA releases in one process, or in one environment."""
 
 from __future__ import annotations
 
+import base64
+import hashlib
 import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -9,11 +11,16 @@ from dataclasses import dataclass
 
 from envaudit.audit.cause.copies import copy_loaded, supplies
 from envaudit.audit.context import Reader
+from envaudit.host.packages import pip
+from envaudit.host.root import Root
 from envaudit.linker import Failure, Linker, Loaded
 from envaudit.scenario import Scenario
 
 from . import libraries, releases
-from .stack import Stack, Use, copies_of, yields_to_wheel
+from .libraries import Stack, Use, copies_of, yields_to_wheel
+
+_Record = tuple[str, str]
+"""A file's digest and size, as a wheel lists them."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,14 +73,30 @@ class Shadowed:
 
 
 @dataclass(frozen=True, slots=True)
+class Overwrite:
+    """A file that wheels for different CUDA releases have both written."""
+
+    path: str
+    claimants: tuple[pip.Distribution, ...]
+    survivor: pip.Distribution | None
+    """The one whose file is there now."""
+
+
+@dataclass(frozen=True, slots=True)
 class Mixes:
     missing: list[MissingSymbols]
     parts: list[MixedParts]
     shadowed: list[Shadowed]
+    overwrites: list[Overwrite]
+    required: set[str]
+    """Where files are overwritten: the wheels that other packages ask for, in an extra or not."""
 
 
 def mixes_in(reader: Reader, stack: Stack) -> Mixes:
-    found = Mixes(list(_missing_symbols(reader, stack)), [], [])
+    overwrites = overwrites_among(reader.root, stack.wheels)
+    others = [each for each in stack.packages if each not in stack.wheels] if overwrites else []
+    required = {choice.name for each in others for need in each.requirements() for choice in need.choices}
+    found = Mixes(list(_missing_symbols(reader, stack)), [], [], overwrites, required)
     broken = {each.family for each in found.missing}
     for use in stack.uses:
         if use.family in broken:
@@ -154,3 +177,31 @@ def _shadowed(reader: Reader, stack: Stack, use: Use, winner: Copy) -> Shadowed 
     if winner.version and version and releases.parse(winner.version)[:2] < releases.parse(version)[:2]:
         return Shadowed(use, winner, own, version)
     return None
+
+
+def overwrites_among(root: Root, wheels: list[pip.Distribution]) -> list[Overwrite]:
+    claims: dict[str, dict[pip.Distribution, _Record]] = defaultdict(dict)
+    for wheel in wheels:
+        for file in wheel.files():
+            if ".so" in file.path and libraries.stem_of(file.path):
+                claims[os.path.normpath(file.path)][wheel] = file.digest, file.size
+    return [
+        Overwrite(root.realpath(path), tuple(records), _survivor(root, path, records))
+        for path, records in claims.items()
+        # An upgrade that was cut short leaves two records of one wheel, which is another matter.
+        if len(set(records.values())) > 1 and len({wheel.name for wheel in records}) > 1
+    ]
+
+
+def _survivor(root: Root, path: str, records: dict[pip.Distribution, _Record]) -> pip.Distribution | None:
+    status = root.stat(path)
+    fitting = [wheel for wheel, (_, size) in records.items() if status and size == str(status.st_size)]
+    if status and len(fitting) > 1:
+        # Hashing is left for a tie, since these files run to hundreds of megabytes.
+        try:
+            digest = hashlib.sha256(root.read_bytes(path, status.st_size)).digest()
+        except OSError:
+            return None
+        text = f"sha256={base64.urlsafe_b64encode(digest).decode().rstrip('=')}"
+        fitting = [wheel for wheel in fitting if records[wheel][0] == text]
+    return fitting[0] if fitting else None

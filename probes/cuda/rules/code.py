@@ -7,25 +7,25 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from envaudit.audit.findings import advice, finding
-from envaudit.report.records import Evidence, Finding, Severity
+from envaudit.report.records import Evidence, Finding
 from envaudit.report.words import counted, listed
 
 from ..facts import libraries, releases
 from ..facts.code import Capability, Compiler, Runtime, Unrunnable, architectures
 from ..facts.driver import Driver
+from ..facts.libraries import DRIVER
 from ..facts.machine import Gpu
 from ..facts.releases import Version, dotted
-from ..facts.stack import DRIVER
 from ..remedies import unsetting
 
 
-def driver_too_old(runtime: Runtime, driver: Driver, supported: Version, severity: Severity) -> Finding:
+def driver_too_old(runtime: Runtime, driver: Driver, supported: Version, *, none_works: bool) -> Finding:
     floor = releases.driver_floor(runtime.major)
     need = f"driver {floor} or newer" if floor else "a newer driver"
     return finding(
         "cuda.driver-too-old",
         f"cuda{runtime.major}",
-        severity,
+        "error" if runtime.chosen or none_works else "info",
         "predicted",
         f"The driver is too old for the CUDA {runtime.major} runtime (error 35)",
         cause=f"CUDA {runtime.major} needs {need}. {driver.label} supports CUDA {dotted(supported)}.",

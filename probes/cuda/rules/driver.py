@@ -10,20 +10,12 @@ from dataclasses import replace
 from envaudit.audit.findings import advice, command, finding
 from envaudit.canary.spec import Outcome, telling_frame
 from envaudit.report.records import Evidence, Finding, Remedy
-from envaudit.report.words import counted
+from envaudit.report.words import counted, listed
 
 from ..facts import Facts, releases
-from ..facts.driver import (
-    DISABLE_JIT,
-    FORCE_JIT,
-    JIT_VARIABLES,
-    VISIBLE_DEVICES,
-    Driver,
-    Lookup,
-    jit_variables,
-)
+from ..facts.driver import JIT_VARIABLES, VISIBLE_DEVICES, Driver, Lookup, jit_variables
+from ..facts.libraries import DRIVER
 from ..facts.machine import Machine
-from ..facts.stack import DRIVER
 from ..remedies import unsetting
 from . import CODES, MISMATCH, NO_FORWARD_COMPATIBILITY, REFUSALS, STUB_LIBRARY, kernel
 
@@ -118,10 +110,9 @@ def _shadowed_on_wsl(machine: Machine, lookup: Lookup, winner: Driver) -> Findin
     cause = f"WSL reaches the GPU through Windows and {own.path}. {winner.label} wins through "
     cause += f"{lookup.setting}, and looks for a kernel module that WSL does not have."
     fix = advice("Remove the Linux driver's packages from this distribution; the toolkit may stay")
+    found = _wrong_driver("cuda.wsl-driver", lookup, title, cause, [own.path], fix)
     # Recent Linux drivers notice WSL and hand over to its library.
-    return replace(
-        _wrong_driver("cuda.wsl-driver", lookup, title, cause, [own.path], fix), verdict="suspected"
-    )
+    return replace(found, verdict="suspected")
 
 
 def _compat(machine: Machine, lookup: Lookup, winner: Driver, code: int | None) -> Finding | None:
@@ -194,7 +185,7 @@ def _jit_conflict() -> Finding:
         "+".join(JIT_VARIABLES),
         "error",
         "predicted",
-        f"No CUDA kernel can run, because {FORCE_JIT} and {DISABLE_JIT} are both set",
+        f"No CUDA kernel can run, because {listed(JIT_VARIABLES)} are both set",
         cause="The first makes the driver ignore machine code, and the second forbids it to compile PTX.",
         evidence=(Evidence("variable", f"{name}=1", name=name) for name in JIT_VARIABLES),
         remedies=[unsetting(*JIT_VARIABLES)],
@@ -239,7 +230,5 @@ def why_none_visible(value: str, machine: Machine) -> str:
         if int(number[0]) in chosen:
             return f"It names GPU {int(number[0])} twice, for which the driver rejects the whole list."
         chosen.append(int(number[0]))
-    gpus = counted(count, "GPU")
-    return (
-        "" if chosen else f"The list ends at the first entry that names no GPU, and of {gpus} the first is 0."
-    )
+    reason = f"The list ends at the first entry that names no GPU, and of {counted(count, 'GPU')}"
+    return "" if chosen else f"{reason} the first is 0."

@@ -146,8 +146,7 @@ def _names(kernels: Sequence[OtherKernel]) -> str:
 def device_nodes(machine: Machine) -> Iterator[Finding]:
     if machine.wsl or machine.tegra or not machine.has_dev:
         return
-    present = {node.path for node in machine.nodes}
-    missing = [path for path in (CONTROL_NODE, MEMORY_NODE) if path not in present]
+    missing = [path for path in (CONTROL_NODE, MEMORY_NODE) if path not in machine.nodes]
     missing += [] if machine.gpu_nodes else ["/dev/nvidia0"]
     if missing and (machine.container or not machine.has_modprobe_helper):
         title = f"CUDA cannot reach the GPU: there is no {listed(missing)}"
@@ -158,8 +157,8 @@ def device_nodes(machine: Machine) -> Iterator[Finding]:
             fix = advice(f"Pass {listed(missing)} to the container too")
         yield finding("cuda.device-node", "missing", "error", "predicted", title, cause=cause, remedies=[fix])
     # One GPU is enough: administrators hand out the others by their nodes' permissions.
-    spare = machine.gpu_nodes if any(node.usable for node in machine.gpu_nodes) else ()
-    if closed := [node.path for node in machine.nodes if not node.usable and node not in spare]:
+    spare = machine.gpu_nodes if set(machine.gpu_nodes) - set(machine.closed_nodes) else ()
+    if closed := [node for node in machine.closed_nodes if node not in spare]:
         join = f'sudo usermod -aG "$(stat -c %G {closed[0]})" "$USER"'
         yield finding(
             "cuda.device-node",

@@ -9,12 +9,11 @@ from envaudit.linker import Loaded
 from envaudit.report.records import Evidence, Finding
 from envaudit.report.words import listed
 
-from ..facts.mixes import MissingSymbols, MixedParts, Shadowed
-from ..facts.wheels import Overwrite, Wheels
-from ..remedies import reinstall
+from ..facts.mixes import MissingSymbols, MixedParts, Mixes, Overwrite, Shadowed
+from ..remedies import reinstall, series
 
 
-def lacks_symbols(mix: MissingSymbols, wheels: Wheels) -> Finding:
+def lacks_symbols(mix: MissingSymbols, mixes: Mixes) -> Finding:
     path, label = mix.provider.loaded.path, mix.family.label
     asked = [(failure.requester.path, failure) for failure in mix.failures if failure.requester]
     names = dict.fromkeys(f.version if f.kind == "missing-version" else f.name for f in mix.failures)
@@ -26,8 +25,8 @@ def lacks_symbols(mix: MissingSymbols, wheels: Wheels) -> Finding:
     victim = os.path.basename(asked[0][0])
     cause = f"{mix.provider} lacks {listed(filter(None, names), 2)}. {_origin(mix.provider.loaded)}"
     fix = advice(f"Install the {label} of the release that {victim} is from")
-    if overwrite := next((each for each in wheels.overwrites if each.path == path), None):
-        cause, fix = f"{cause} {_explanation(overwrite)}", reinstall(wheels)
+    if overwrite := next((each for each in mixes.overwrites if each.path == path), None):
+        cause, fix = f"{cause} {_explanation(overwrite)}", reinstall(mixes)
     return finding(
         "cuda.library-mix",
         mix.family.name,
@@ -74,19 +73,19 @@ def older_wins(mix: Shadowed) -> Finding:
     )
 
 
-def wheels_overwritten(wheels: Wheels) -> Finding:
-    found = wheels.overwrites
+def wheels_overwritten(mixes: Mixes) -> Finding:
+    found = mixes.overwrites
     names = listed((os.path.basename(each.path) for each in found), 3)
     return finding(
         "cuda.wheels-overwritten",
-        "+".join(sorted({wheel.series for each in found for wheel in each.claimants})),
+        "+".join(sorted({series(wheel) for each in found for wheel in each.claimants})),
         "warning",
         "predicted",
         f"NVIDIA wheels for different CUDA releases have overwritten each other's {names}",
         cause=f"{_explanation(found[0])} Whatever was built for the other gets this one all the same.",
         files=(each.path for each in found),
         evidence=(Evidence("note", _explanation(each)) for each in found),
-        remedies=[reinstall(wheels)],
+        remedies=[reinstall(mixes)],
     )
 
 
@@ -99,5 +98,6 @@ def _origin(library: Loaded) -> str:
 
 
 def _explanation(found: Overwrite) -> str:
-    now = f"the file is now that of {found.survivor or 'neither'}"
-    return f"{listed(map(str, found.claimants))} install the same {os.path.basename(found.path)}, and {now}."
+    names = {wheel: f"{wheel.name} {wheel.version}" for wheel in found.claimants}
+    now = f"the file is now that of {names[found.survivor] if found.survivor else 'neither'}"
+    return f"{listed(names.values())} install the same {os.path.basename(found.path)}, and {now}."
