@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Collection, Hashable, Iterable
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar, cast
@@ -44,6 +44,10 @@ class Reader:
         """What a probe's `gather` reads of the target. It is read once, here or in another process."""
         return self.once((gather, target), lambda: gather(self, target))
 
+    def components(self, target: Target) -> tuple[Component, ...]:
+        """What the probes of a scan offer for this target's process. Outside a scan there are none."""
+        return ()
+
     def once(self, key: Hashable, gather: Callable[[], T]) -> T:
         """Gather facts once in a scan, for all the callers that name the same key."""
         fresh: Future[Any] = Future()
@@ -79,6 +83,8 @@ class Audit(Reader):
         trial: Trial,
         *,
         suspects: Collection[str] = (),
+        providers: Sequence[str] = (),
+        controls: Sequence[Canary] = (),
         explains: Callable[[Outcome], bool] | None = None,
     ) -> Finding:
         """Put a rule's finding to the test. It keeps its verdict where no trial can settle it.
@@ -86,6 +92,8 @@ class Audit(Reader):
         If the trial fails, each automatic remedy is tested, and dropped if it does not cure. The control is
         the first that does, or else the trial's own. A pass clears the finding if the `suspects` (real
         paths) were loaded. `explains` says whether a failure is the one that the rule expects.
+        `providers` are as for `Lab.prove`. `controls` replace that control, where it takes these very ones
+        to attribute the failure.
         """
         if (canary := trial.canary) is None:
             return suspicion
@@ -99,7 +107,13 @@ class Audit(Reader):
         cures = (trial.after(cure.changes, cure.summary) for cure in suspicion.remedies if cure.tested)
         bare = Canary(replace(canary.scenario, opens=()), label="the bare canary")
         control = next(filter(None, cures), trial.control or bare)
-        proof = self.lab.prove(canary, control, suspects=suspects, otherwise=suspicion.verdict)
+        proof = self.lab.prove(
+            canary,
+            *(controls or [control]),
+            suspects=suspects,
+            providers=providers,
+            otherwise=suspicion.verdict,
+        )
         return with_proof(suspicion, proof)
 
     def tested(self, remedies: Iterable[Remedy], trial: Trial) -> tuple[Remedy, ...]:

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 
 from ..elf import ElfError, ElfFile
 from ..linker import Loaded, Process, with_later_opens
 from ..report.records import NotChecked
 from ..scenario import Open, Scenario
-from .context import Audit
+from .context import Reader
 from .target import Target
 from .targets import Loading
 from .targets.files import binaries_in
@@ -21,9 +21,9 @@ _LARGEST_SEARCHED = 32 << 20
 _MOST_NAMED = 32
 
 
-def inventory_of(audit: Audit, target: Target) -> Inventory:
+def inventory_of(reader: Reader, target: Target) -> Inventory:
     """The target's inventory, which is taken once in a scan."""
-    return audit.once(("inventory", target), lambda: Inventory(audit, target))
+    return reader.once(("inventory", target), lambda: Inventory(reader, target))
 
 
 class Inventory:
@@ -33,15 +33,15 @@ class Inventory:
     libraries that are opened by hand.
     """
 
-    def __init__(self, audit: Audit, target: Target) -> None:
+    def __init__(self, reader: Reader, target: Target) -> None:
         self.target = target
-        self._audit, self.linker = audit, audit.linker
-        self._loading = Loading(audit.linker, target)
+        self.linker = reader.linker
+        self._loading = Loading(reader.linker, target)
         self.single = target.kind in ("program", "library", "process")
         """The target is one process."""
         self.files: dict[str, ElfFile] = {}
         self._met_in: dict[str, Scenario] = {}
-        self._whole = self._whole_scenario()
+        self._whole = self._whole_scenario(reader)
         self._take(self._whole)
         self.always = frozenset(self.files)
         """What every process of the target holds."""
@@ -68,10 +68,11 @@ class Inventory:
 
     def exporting(self, *names: str) -> list[ElfFile]:
         """The files that define any of these symbols."""
-        return self._with_symbols(names, exported=True)
+        return [elf for elf in self.files.values() if exports_any(elf, names)]
 
     def importing(self, *names: str) -> list[ElfFile]:
-        return self._with_symbols(names, exported=False)
+        """The files that import any of these symbols."""
+        return [elf for elf in self.files.values() if imported_by(elf, names)]
 
     def users(self, path: str) -> list[str]:
         """The roots that may need this file, going by names alone. A root counts as its own user."""
@@ -99,10 +100,10 @@ class Inventory:
             self._met_in.setdefault(obj.path, process.scenario)
         return next(((process, obj) for obj in process.attempted if obj.path == path), None)
 
-    def _whole_scenario(self) -> Scenario:
+    def _whole_scenario(self, reader: Reader) -> Scenario:
         scenario = self.target.scenario
         if self.target.kind == "host":
-            components = self._audit.components(self.target)
+            components = reader.components(self.target)
             scenario = scenario.opening(*(Open(c.files[0], lazy=True) for c in components if c.files))
         elif self.target.kind in ("program", "library"):
             named = self._named_libraries(self.target.files[0])
@@ -127,8 +128,8 @@ class Inventory:
     def _plain_libraries(self) -> Iterator[str]:
         """Packages open those that no module needs with ctypes."""
         chosen = filter(os.path.isabs, self.target.scenario.env.entries("PYTHONPATH"))
-        installed = [folder for folder in chosen if self._audit.root.glob(f"{folder}/*.dist-info")]
-        for path in binaries_in(self._audit.root, [*installed, *self.target.site_packages]).files:
+        installed = [folder for folder in chosen if self.linker.root.glob(f"{folder}/*.dist-info")]
+        for path in binaries_in(self.linker.root, [*installed, *self.target.site_packages]).files:
             if ".cpython-" not in path and (elf := self.linker.readable(path)) and elf.kind == "library":
                 yield path
 
@@ -167,12 +168,18 @@ class Inventory:
                 needers.setdefault(os.path.basename(name), []).append(elf)
         return needers
 
-    def _with_symbols(self, names: Collection[str], *, exported: bool) -> list[ElfFile]:
-        found = []
-        for elf in self.files.values():
-            try:
-                if any(elf.defines(n) if exported else n in elf.imports for n in elf.mentioned(names)):
-                    found.append(elf)
-            except ElfError:
-                continue
-        return found
+
+def exports_any(elf: ElfFile, names: Iterable[str]) -> bool:
+    """Whether the file defines one of these symbols. A damaged one defines none."""
+    try:
+        return any(map(elf.defines, elf.mentioned(names)))
+    except ElfError:
+        return False
+
+
+def imported_by(elf: ElfFile, names: Iterable[str]) -> set[str]:
+    """Those of these symbols that the file imports. A damaged one imports none."""
+    try:
+        return {name for name in elf.mentioned(names) if name in elf.imports}
+    except ElfError:
+        return set()

@@ -26,7 +26,6 @@ from typing import NamedTuple
 
 from ..canary.interpreter import plain_interpreter
 from ..canary.pool import NotRunError
-from ..canary.proof import Proof
 from ..canary.spec import Canary
 from ..host import python
 from ..linker import Linker, Loaded, Process
@@ -162,23 +161,6 @@ def dependencies_first(objects: Iterable[Loaded]) -> list[Loaded]:
             pending.append((obj, True))
             pending += [(needed, False) for needed in reversed(obj.needs.values())]
     return [obj for obj in ordered if obj.role != "program"]
-
-
-def faithful(proof: Proof, providers: Sequence[Loaded]) -> Proof:
-    """The proof, lowered to "suspected" unless the canary's calls reached these files, in this order.
-
-    The canary's driver reports the files that it reached in the fact `providers`.
-    """
-    if proof.verdict not in ("confirmed", "cleared"):
-        return proof
-    seen = proof.outcome.facts.get("providers", []) if proof.outcome else []
-    if not seen:
-        return replace(proof, verdict="suspected", caveat="the canary failed before it made the suspect call")
-    for path, predicted in zip(seen, providers, strict=False):
-        if path != predicted.path:
-            caveat = f"the canary called {path}, the target {predicted.path}"
-            return replace(proof, verdict="suspected", caveat=caveat)
-    return proof
 
 
 def _build(linker: Linker, target: Process, start: Scenario, requests: Sequence[_Request]) -> Scenario:

@@ -4,14 +4,21 @@ from __future__ import annotations
 
 import logging
 import threading
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from typing import NamedTuple, Protocol, TypeVar
 
 from ..report.records import Experiment, Remedy, Verdict
 from ..report.words import listed
-from .proof import Proof, doubt_about_bindings, doubt_about_failure, doubt_about_pass, experiment
+from .proof import (
+    Proof,
+    doubt_about_bindings,
+    doubt_about_failure,
+    doubt_about_pass,
+    doubt_about_providers,
+    experiment,
+)
 from .spec import LOST_DEVICE, Canary, Outcome, SeenBinding
 
 log = logging.getLogger(__name__)
@@ -112,14 +119,16 @@ class Lab:
         *controls: Canary,
         suspects: Collection[str] = (),
         bindings: Collection[SeenBinding] = (),
+        providers: Sequence[str] = (),
         otherwise: Verdict = "suspected",
     ) -> Proof:
         """Settle a suspicion with a trial and at least one control, all of which must get further.
 
         A pass clears only if the trial mapped the `suspects` (real paths). Where the canary stands in for
         a target that is not Python, `bindings` are the suspect ones that the model predicts for the target,
-        and the trial needs `watch_bindings`. `otherwise` is the verdict when no trial can settle it:
-        "predicted" for what follows from the files alone.
+        and the trial needs `watch_bindings`. A driver that looks functions up itself reports their files in
+        the fact `providers`, which has to agree with `providers` here. `otherwise` is the verdict when no
+        trial can settle it: "predicted" for what follows from the files alone.
         """
         if not controls:
             raise ValueError("a trial proves nothing without a control")
@@ -128,7 +137,7 @@ class Lab:
             return Proof(otherwise, f"not tried: {first.detail}", outcome=first)
         runs = self.repeat(trial)
         records = [experiment(trial.label, "trial", runs)]
-        doubts = [doubt_about_bindings(first, bindings)]
+        doubts = [doubt_about_bindings(first, bindings), doubt_about_providers(first, providers)]
         if first.passed:
             doubts.append(doubt_about_pass(first, suspects))
         else:

@@ -77,3 +77,12 @@ def doubt_about_bindings(trial: Outcome, predicted: Collection[SeenBinding]) -> 
     if predicted and not set(predicted) & set(trial.bindings):
         return "the canary never made the suspect bindings"
     return ""
+
+
+def doubt_about_providers(trial: Outcome, predicted: Sequence[str]) -> str:
+    """Why the canary does not stand for the target. Empty if its calls reached these files, in this order."""
+    seen = trial.facts.get("providers", ()) if predicted else ()
+    for path, expected in zip(seen, predicted, strict=False):
+        if path != expected:
+            return f"the canary called {path}, the target {expected}"
+    return "the canary failed before it made the suspect call" if predicted and not seen else ""

@@ -323,6 +323,18 @@ def redirections(
     return [option for option in options if works(option.changes)]
 
 
+def removals(process: Process, *libraries: Loaded, loses: str = "") -> list[Remedy]:
+    """Untested remedies, for each entry of LD_PRELOAD or LD_LIBRARY_PATH that brings these libraries in."""
+    preloads = process.scenario.env.entries(_PRELOAD)
+    changes = []
+    for obj in (obj for library in libraries for obj in reversed(library.chain)):
+        if obj.role == "preload" and obj.name in preloads:
+            changes.append(Change("remove-entry", _PRELOAD, obj.name))
+        elif obj.place and obj.place.source == _PATH:
+            changes.append(Change("remove-entry", _PATH, obj.place.entry))
+    return [remedy_of(change, loses=loses) for change in dict.fromkeys(changes)]
+
+
 def preloading(linker: Linker, path: str, *, while_older: str | None = None, loses: str = "") -> Remedy:
     """The untested remedy that preloads a library, through its SONAME's link, which outlives an update."""
     elf = linker.readable(path)
