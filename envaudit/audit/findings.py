@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from ..canary.proof import Proof
+from ..host.packages import Owners
 from ..linker import Failure
 from ..report.records import Change, Culprit, Evidence, Finding, Remedy, Severity, Verdict
 from .target import Target
@@ -83,3 +84,11 @@ def advice(sentence: str) -> Remedy:
 def command(summary: str, line: str) -> Remedy:
     """A remedy that is a shell command for the user to run."""
     return remedy(summary, Change("command", line))
+
+
+def package_remedies(owners: Owners, paths: Iterable[str], *, reinstall: bool = False) -> list[Remedy]:
+    """Untested remedies that update, or else reinstall, the packages that own these files."""
+    packages = sorted({(owner.name, owner.manager) for owner in owners.of(paths).values() if owner})
+    if reinstall:
+        return [remedy(f"Reinstall {name}", Change("reinstall-package", name, by)) for name, by in packages]
+    return [remedy(f"Update {name}", Change("update-package", name, by)) for name, by in packages]

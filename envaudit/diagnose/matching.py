@@ -41,7 +41,7 @@ def may_be_the_trap(finding: Finding, failure: Failure) -> bool:
     frame = telling_frame(crash)
     if finding.id == "fpmode.spurious-sigfpe":
         return any(frame and frame.library == culprit.path for culprit in finding.culprits)
-    return finding.id == "fpmode.changed-on-load" and "traps" in finding.title
+    return finding.id == "fpmode.changed-on-load" and finding.variant == "traps"
 
 
 def may_explain(finding: Finding, failure: Failure) -> bool:

@@ -56,6 +56,11 @@ class Linker:
         """The process that the scenario would give. `machine` is the architecture if it has no executable."""
         return self._loaded(scenario, machine)
 
+    def reload(self, before: Process, changed: Scenario) -> Process | None:
+        """The process for a changed scenario. None if more fails to load in it than did `before`."""
+        after = self.load(changed)
+        return after if len(after.failures) <= len(before.failures) else None
+
     def supposing(self, scenario: Scenario, machine: str | None, name: str, path: str) -> Process:
         """The process that `load` would give if the search for `name` found the file at `path`."""
         return self._load(scenario, machine, (name, path))

@@ -44,9 +44,9 @@ def trial(linker: Linker, capture: Capture, *, zeros: bool = False) -> Trial:
     label = f"{symbol} with {'zeros' if zeros else 'other data'} after the integer"
 
     def build(scenario: Scenario) -> Canary | None:
-        process = linker.load(scenario)
-        consumer = process.find(capture.consumer.path)
-        if not symbol or not consumer or len(process.failures) > len(capture.process.failures):
+        process = linker.reload(capture.process, scenario)
+        consumer = process and process.find(capture.consumer.path)
+        if not symbol or not process or not consumer:
             return None
         # The consumer looks in the global scope, and then in the group with which it was opened.
         group = {"library": consumer.batch.group[0].opened_as} if consumer.batch.open else {}

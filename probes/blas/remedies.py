@@ -17,9 +17,9 @@ def for_capture(linker: Linker, capture: Capture, widths: Widths) -> list[Remedy
     """Untested remedies, after each of which the model finds the consumer loaded and no longer captured."""
 
     def cures(offer: Remedy) -> bool:
-        after = linker.load(capture.process.scenario.changed(offer.changes))
-        consumer = after.find(capture.consumer.path)
-        if consumer is None or len(after.failures) > len(capture.process.failures):
+        after = linker.reload(capture.process, capture.process.scenario.changed(offer.changes))
+        consumer = after and after.find(capture.consumer.path)
+        if not after or not consumer:
             return False
         remaining = captures_in(linker, after, Widths(after.scenario.env, widths.measured))
         return all(each.consumer is not consumer for each in remaining)

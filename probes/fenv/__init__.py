@@ -7,17 +7,82 @@ from pathlib import Path
 
 from envaudit.audit.context import Audit
 from envaudit.audit.probe import Probe, Result
+from envaudit.audit.target import Target
+from envaudit.report.records import Checked, Item, NotChecked
+from envaudit.report.words import counted
 
-from .survey import Survey
+from . import remedies, rules
+from .canaries import Canaries
+from .facts import LIBM, Facts, Interposer, gather
 
 
 def examine(audit: Audit) -> Iterator[Result]:
-    return Survey(audit).results()
+    results: list[Result] = []
+    for target in audit.targets:
+        facts = audit.facts(gather, target)
+        results += _coverage(target, facts)
+        for interposer in facts.interposers:
+            results += _examine(audit, interposer)
+    yield from rules.one_for_each_provider(results)
+    yield from rules.supply_table(b for each in audit.targets for b in audit.facts(gather, each).bindings)
+
+
+def _examine(audit: Audit, interposer: Interposer) -> Iterator[Result]:
+    """Try the interposer's functions against glibc's, and then the real libraries that take them."""
+    if interposer.variables:
+        yield rules.lands_in_variable(interposer)
+    if untestable := interposer.untestable:
+        yield _gap(
+            interposer, f"there is no canary for {rules.functions_of(untestable)}, from {interposer.name}"
+        )
+    if not interposer.calls:
+        return
+    canaries = Canaries(audit, interposer)
+    contract, runs = canaries.contract(), canaries.consumer_runs()
+    failed = [run for run in runs if run.proof.verdict == "confirmed"]
+    cleared = [run for run in runs if run.proof.verdict == "cleared"]
+    if failed:
+        offers = remedies.for_interposer(audit, canaries, failed[0].work)
+        yield rules.consumer_fails(interposer, failed, contract, offers)
+    elif cleared:
+        yield rules.consumers_pass(interposer, cleared)
+    # A compiler that is only installed must not hide a crash in what the target does load.
+    if contract.breaks and not any(run.consumer in interposer.used for run in failed):
+        harm = rules.worst_break(interposer, contract, cleared)
+        work = canaries.calling([harm.broken.call])
+        offers = remedies.for_interposer(audit, canaries, work)
+        yield rules.contract_broken(interposer, harm, contract, canaries.prove(work), offers)
+    elif contract.gap and not failed:
+        yield rules.untried(interposer, contract.gap, remedies.for_interposer(audit, canaries, None))
+    elif contract.kept and not failed:
+        summary = f"{interposer.name} is ahead of libm; {counted(len(contract.kept), 'call')} to it"
+        yield Checked("fenv", f"{summary} acted as glibc's do", interposer.target.name)
+    for run in runs:
+        if run.proof.verdict == "suspected":
+            yield _gap(interposer, f"{run.work.label} with {interposer.name}: {run.proof.caveat}")
+    if contract.gap:
+        yield _gap(interposer, f"whether {interposer.name} acts as glibc's libm does: {contract.gap}")
+
+
+def _coverage(target: Target, facts: Facts) -> Iterator[Result]:
+    yield from (NotChecked("fenv", gap, target.name) for gap in facts.gaps)
+    if facts.libm:
+        yield Item("fenv", "library", LIBM, target.name, facts.libm)
+    for interposer in facts.interposers:
+        yield Item("fenv", "library", interposer.name, target.name, interposer.provider.path)
+    if facts.libm and not facts.interposers:
+        files = counted(facts.file_count, "file")
+        yield Checked("fenv", f"glibc supplies every libm and fenv function to {files}", target.name)
+
+
+def _gap(interposer: Interposer, reason: str) -> NotChecked:
+    return NotChecked("fenv", reason, interposer.target.name)
 
 
 PROBE = Probe(
     "fenv",
     "libraries that take the place of glibc's libm and fenv functions",
     examine,
-    Path(__file__).with_name("rules"),
+    Path(__file__).with_name("pages"),
+    gather=gather,
 )

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
-from envaudit.audit.context import Audit
 from envaudit.audit.findings import remedy
 from envaudit.report.records import Change, Remedy
 from envaudit.scenario import Environment
@@ -19,11 +18,3 @@ def variable_remedies(env: Environment, prefixes: tuple[str, ...] = ()) -> Itera
     for name in _LOADER_LISTS:
         for entry in dict.fromkeys(filter(None, env.entries(name))):
             yield remedy(f"Remove {entry} from {name}", Change("remove-entry", name, entry))
-
-
-def package_remedies(audit: Audit, paths: Iterable[str], *, reinstall: bool = False) -> list[Remedy]:
-    """Updating or reinstalling whatever owns these files."""
-    owners = {(p.name, p.manager) for p in audit.owners.of(paths).values() if p}
-    if reinstall:
-        return [remedy(f"Reinstall {n}", Change("reinstall-package", n, m)) for n, m in sorted(owners)]
-    return [remedy(f"Update {n}", Change("update-package", n, m)) for n, m in sorted(owners)]

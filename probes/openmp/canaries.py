@@ -35,11 +35,11 @@ def trial(linker: Linker, clash: Clash) -> Trial:
     def build(scenario: Scenario) -> Canary | None:
         if scenario == clash.process.scenario:
             return regions(linker, clash.process, clash.uses)
-        process = linker.load(scenario)
+        if (process := linker.reload(clash.process, scenario)) is None:
+            return None
         remaining = remaining_clash(clash, process)
         uses = remaining.uses if remaining else uses_in(process)[:_MOST_REGIONS]
-        loads = len(process.failures) <= len(clash.process.failures)
-        return regions(linker, process, uses) if uses and loads else None
+        return regions(linker, process, uses) if uses else None
 
     return Trial(clash.process.scenario, build)
 

@@ -16,9 +16,8 @@ def for_clash(linker: Linker, clash: Clash) -> list[Remedy]:
     """Untested remedies, after each of which the model finds OpenMP still in use and no clash."""
 
     def cures(offer: Remedy) -> bool:
-        after = linker.load(clash.process.scenario.changed(offer.changes))
-        loads = len(after.failures) <= len(clash.process.failures)
-        return loads and bool(uses_in(after)) and not remaining_clash(clash, after)
+        after = linker.reload(clash.process, clash.process.scenario.changed(offer.changes))
+        return after is not None and bool(uses_in(after)) and not remaining_clash(clash, after)
 
     offers = removals(clash.process, *clash.runtimes)
     # A preloaded runtime takes every OpenMP call.

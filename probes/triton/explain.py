@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from envaudit.audit.context import Audit
-from envaudit.audit.findings import finding, remedy
+from envaudit.audit.findings import finding, package_remedies, remedy
 from envaudit.audit.target import Target
 from envaudit.audit.targets.wrapper import find_program
 from envaudit.canary.lab import hung_on_gpu, side_by_side
@@ -14,7 +14,7 @@ from envaudit.canary.spec import Outcome, telling_frame
 from envaudit.data import read_table
 from envaudit.report.records import Change, Evidence, Finding, Remedy
 
-from ..numeric.cures import package_remedies, variable_remedies
+from ..numeric.cures import variable_remedies
 from .bitcode_rules import Flaw
 from .install import Install
 from .trials import Fault, shown
@@ -72,7 +72,7 @@ def explained(audit: Audit, target: Target, install: Install, fault: Fault, flaw
         cause=cause if fault.kind == "import" else f"It fails in {stage}. {cause}",
         files=[*suspects, install.main_file, *(edge.target for edge in refusals)],
         evidence=refusals,
-        remedies=tested or [*advice, *package_remedies(audit, [install.main_file], reinstall=True)],
+        remedies=tested or [*advice, *package_remedies(audit.owners, [install.main_file], reinstall=True)],
     )
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from envaudit.audit.context import Audit
-from envaudit.audit.findings import finding
+from envaudit.audit.findings import finding, package_remedies
 from envaudit.audit.probe import Component, Result
 from envaudit.audit.target import Target
 from envaudit.canary.proof import Proof, experiment
@@ -15,7 +15,7 @@ from envaudit.canary.spec import Outcome
 from envaudit.elf.llvm import llvm_version
 from envaudit.report.records import Checked, Finding, Item, NotChecked, Step
 
-from ..numeric.cures import package_remedies, variable_remedies
+from ..numeric.cures import variable_remedies
 from .bitcode_rules import Flaw, flaws
 from .explain import explained, flaw_behind
 from .install import LIBDEVICE_VARIABLE, Install, bitcode_files, installs
@@ -117,7 +117,7 @@ def _from_files(audit: Audit, target: Target, install: Install, flaw: Flaw) -> F
     if flaw.file.backend == "cuda" and env.get(LIBDEVICE_VARIABLE):
         remedies = [next(variable_remedies(env, (LIBDEVICE_VARIABLE,)))]
     else:
-        remedies = package_remedies(audit, [install.main_file], reinstall=True)
+        remedies = package_remedies(audit.owners, [install.main_file], reinstall=True)
     damaged = bool(flaw.file.damage)
     return finding(
         flaw.rule,

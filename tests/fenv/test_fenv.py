@@ -13,7 +13,7 @@ from envaudit.canary.spec import Canary
 from envaudit.elf import ElfFile
 from envaudit.kernels.fenv import CALLS
 from envaudit.linker import Linker
-from envaudit.probes.fenv.callsites import passes_special
+from envaudit.probes.fenv.facts import passes_marker
 from envaudit.report.records import Step
 from envaudit.report.render import render
 from envaudit.report.status import exit_status
@@ -314,8 +314,8 @@ def test_the_machine_code_shows_who_passes_the_default_environment(tmp_path, fla
         for name, source in (("liba.so", RESETS), ("libb.so", RESTORES))
     )
     calls = ("fesetenv(FE_DFL_ENV)", "feupdateenv(FE_NOMASK_ENV)", "feupdateenv(FE_DFL_ENV)")
-    assert [passes_special(resets, call) for call in calls] == [True, True, False]
-    assert [passes_special(restores, call) for call in calls] == [False, True, False]
+    assert [passes_marker(resets, call) for call in calls] == [True, True, False]
+    assert [passes_marker(restores, call) for call in calls] == [False, True, False]
 
 
 def test_glibc_keeps_its_own_contract():

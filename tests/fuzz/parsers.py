@@ -23,7 +23,7 @@ from envaudit.host.root import Root
 from envaudit.linker import Linker
 from envaudit.linker.cache import parse_cache
 from envaudit.probes.egl.facts import entry as egl_entry
-from envaudit.probes.fpmode.constructors import writes_on_load
+from envaudit.probes.fpmode.facts import writes_on_load
 from envaudit.probes.icd.facts import manifests as json_manifest
 from envaudit.probes.opencl.facts.loaders import entry_of as icd_entry
 from envaudit.probes.vulkan.facts import driver as vulkan_driver

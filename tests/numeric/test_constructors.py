@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from envaudit.elf import ElfError, ElfFile
-from envaudit.probes.fpmode.constructors import writes_on_load
+from envaudit.probes.fpmode.facts import writes_on_load
 from tests.support import cc
 from tests.support.numeric import on_load, start_file
 

@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from envaudit.elf import ElfFile
-from envaudit.probes.fpmode.constructors import writes_on_load
+from envaudit.probes.fpmode.facts import writes_on_load
 from tests.support import amd, cc
 from tests.support.cli import culprit_paths, remedies_tested, scan_json
 from tests.support.numeric import gevent_venv
