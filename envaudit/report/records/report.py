@@ -222,6 +222,8 @@ class Checked:
     probe: str
     summary: str
     target: str | None = None
+    relevant: bool = True
+    """False where the probe looked, and the target holds nothing of its subject."""
 
 
 @dataclass(frozen=True, slots=True)
