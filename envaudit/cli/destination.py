@@ -28,7 +28,7 @@ _STANDARD_INPUT = "/dev/stdin"
 
 
 class Destination:
-    """Raises `AuditError` for a file that cannot or must not be written.
+    """A file that a report may be written to. Raises `AuditError` for one that cannot or must not be.
 
     `parameters` are all the options and arguments of the command, by name.
     """
@@ -45,7 +45,7 @@ class Destination:
             files.watch(self.path)
 
     def refuse_if_read(self) -> None:
-        """For the files that only the work itself comes across, such as a manifest."""
+        """Raise `AuditError` if the command has come to read the file, as it may a manifest."""
         if files.was_read(self.path):
             raise self._refusal("this command reads it")
 
@@ -60,7 +60,7 @@ class Destination:
             self.path.write_bytes(content)
 
     def _mode(self) -> int | None:
-        """A report on a file that not everyone may read is private. Otherwise the umask decides."""
+        """The mode of a new file: private if an input is, and otherwise None, for the umask to decide."""
         modes = (os.stat(name).st_mode for name in self._inputs if os.path.isfile(name))
         return None if all(mode & stat.S_IROTH for mode in modes) else 0o600
 

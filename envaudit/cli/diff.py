@@ -70,7 +70,7 @@ def _with_now(options: Options, names: list[str]) -> "tuple[Report, Report]":
 
 
 def _is_report(name: str) -> bool:
-    """Whatever cannot be a target is taken for a report, so that the error speaks of reports."""
+    """Whether to read the name as a report. So is all that is no target, for the better error message."""
     if name == "-" or name.lower().endswith(".json"):
         return True
     if not os.path.isfile(name):

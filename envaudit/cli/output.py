@@ -41,7 +41,7 @@ class Output:
 
     @classmethod
     def of(cls, context: typer.Context, format_name: str, file: str | None, verbose: bool) -> Output:
-        """Refuses a file that the command of `context` must not write."""
+        """The output that the options ask for. Raises `AuditError` for a file that must not be written."""
         if file is None or file == "-":
             return cls(format_name, file, verbose)
         from .destination import Destination

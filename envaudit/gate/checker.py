@@ -21,8 +21,7 @@ from ..report.records import Checked, Culprit, Finding, NotChecked, Package, Rep
 from ..report.words import counted, listed
 from ..scenario import Environment, Open, Scenario
 from .attribution import INSTALLED, Attribution, Wheels, advised, as_shipped, unavoidable
-from .clashes import clashes
-from .dependencies import Dependencies
+from .dependencies import Dependencies, clashes
 from .dropped import dropped_vendors
 from .packager_rules import combined, packager_results, to_prove
 from .regressions import Regression, consumers, losses, regressions, suspected_consumers
@@ -145,13 +144,13 @@ def _for_maintainer(
     """The findings, with their files' owners after the transaction and with advice for the packager."""
     added = stage.transaction.added
     owners = Owners(stage.before.root).of({c.path for f in findings for c in f.culprits} - added.keys())
-    victims = {(each.requester, each.failure.name) for each in broken}
+    broken_edges = {(each.requester, each.failure.name) for each in broken}
     finished = []
     for finding in findings:
         paths = [culprit.path for culprit in finding.culprits]
         package = next(filter(None, map(added.get, paths)), next(iter(stage.transaction.replaces)))
         culprits = tuple(Culprit(path, _owner(stage, path, owners.get(path))) for path in paths)
-        breaks = any((edge.source, edge.name) in victims for edge in finding.evidence)
+        breaks = any((edge.source, edge.name) in broken_edges for edge in finding.evidence)
         finished.append(
             advised(replace(finding, culprits=culprits), package.manager, breaks_installed=breaks)
         )

@@ -1,24 +1,39 @@
-"""What declared dependencies would change: a fault that one of them may mend is not checked."""
+"""What the package manager would make of the packages: their dependencies and file conflicts."""
 
 from __future__ import annotations
 
+import contextlib
 import fnmatch
 import functools
+import hashlib
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
+from ..audit.findings import finding
+from ..audit.probe_names import LINKAGE
 from ..elf import ElfFile
-from ..host.packages.metadata import Dependency, PackageInfo, Relation
-from ..report.records import GapKind
+from ..elf.header import ELF_MAGIC
+from ..host.packages.dpkg import Dpkg
+from ..host.packages.metadata import Dependency, Digest, PackageInfo, Relation
+from ..host.packages.rpm import HeaderError
+from ..report.records import Evidence, Finding, GapKind, NotChecked
+from ..report.words import listed
 from ..scenario import Scenario
-from .staging import Stage
+from .staging import Stage, destination, refers_to, rule_each_other_out
+from .store import Member
 from .versions import satisfies
 
 # What rpmbuild generates: libm.so.6()(64bit), libm.so.6(GLIBC_2.29)(64bit), libmpi.so.40()(64bit)(openmpi).
 _SONAME = re.compile(r"([^()/]+\.so[^()]*)(?:\(([^()]*)\))?(?:\(64bit\))?(\(.+\))?")
 _DOCUMENTS = re.compile(r"-(docs?|man|examples)$")
+_SHOWN, _CHUNK = 10, 1 << 20
+_REFUSING = ("rpm", "dpkg")
+
+_Clash = tuple[PackageInfo, PackageInfo, str]
+"""The new package whose copy is in place, the other package, and the real path."""
 
 
 class PossibleSource(NamedTuple):
@@ -30,8 +45,8 @@ class PossibleSource(NamedTuple):
     """It is "blocked" where nothing ties the sources to the missing part, so that the check is no pass."""
 
 
-class _Offers:
-    """The names that a set of packages provides."""
+class _Provides:
+    """The names and versions that a set of packages provides."""
 
     def __init__(self, packages: Iterable[PackageInfo]) -> None:
         self.versions: dict[str, list[tuple[str, PackageInfo]]] = {}
@@ -49,16 +64,18 @@ class _Offers:
 
 
 class Dependencies:
+    """What the declared dependencies would change. A fault that one of them may mend is not checked."""
+
     def __init__(self, stage: Stage) -> None:
         self._stage, done = stage, stage.transaction
-        self._before = {manager: _Offers(packages) for manager, packages in done.installed.items()}
-        self._after = {manager: _Offers(done.afterwards(manager)) for manager in done.installed}
+        self._before = {manager: _Provides(packages) for manager, packages in done.installed.items()}
+        self._after = {manager: _Provides(done.afterwards(manager)) for manager in done.installed}
         self.unmet = functools.cache(self._unmet)
 
     def may_supply_library(
         self, package: PackageInfo, elf: ElfFile | None, name: str
     ) -> PossibleSource | None:
-        """Why a library that a new file needs may well be there after a real installation."""
+        """Where a library that a new file needs may come from in a real installation. None if nowhere."""
         stage, name = self._stage, os.path.basename(name)
         for other in stage.transaction.replaces:
             if self._is_set_up_by_script(other, name):
@@ -83,19 +100,22 @@ class Dependencies:
         return _declared(possible, "blocked")
 
     def may_supply_symbol(self, package: PackageInfo, elf: ElfFile) -> PossibleSource | None:
-        """The same for a symbol or a symbol version, which takes a newer library or a plugin's host."""
+        """Where a missing symbol or version may come from: a newer library, or a plugin's host."""
         exact = [d for d, match in _sonames(self.unmet(package)) if self._lacks(elf, match[1], match[2])]
-        offers, unknown = self._after[package.manager], not self._stage.transaction.installed[package.manager]
+        provides, unknown = (
+            self._after[package.manager],
+            not self._stage.transaction.installed[package.manager],
+        )
         newer = [
             dependency
             for dependency in self._named(package)
             for wanted in dependency.choices
-            if wanted.version and not dependency.weak and (unknown or wanted.name in offers.versions)
+            if wanted.version and not dependency.weak and (unknown or wanted.name in provides.versions)
         ]
         return _declared(exact or newer or (self._named(package) if self._is_plugin(elf) else []))
 
     def may_supply_files(self, package: PackageInfo, paths: Sequence[str]) -> PossibleSource | None:
-        """Why files that the installed version has, and the new one lacks, may be there all the same."""
+        """Where files that the installed version has, and the new one lacks, may come from."""
         if all(os.path.basename(path) in package.scripts for path in paths):
             return _scriptlet(package)
         olds = self._stage.transaction.replaces[package]
@@ -116,11 +136,11 @@ class Dependencies:
         return None
 
     def _unmet(self, package: PackageInfo) -> list[Dependency]:
-        offers, root = self._after[package.manager], self._stage.after.root
+        provides, root = self._after[package.manager], self._stage.after.root
         return [
             dependency
             for dependency in package.requires
-            if not offers.meet(dependency, package)
+            if not provides.meet(dependency, package)
             and not any(
                 wanted.name.startswith("/") and root.exists(wanted.name) for wanted in dependency.choices
             )
@@ -185,3 +205,112 @@ def _scriptlet(package: PackageInfo) -> PossibleSource:
 def _declared(dependencies: Sequence[Dependency], gap: GapKind = "partial") -> PossibleSource | None:
     names = tuple(str(dependency.choices[0]) for dependency in dependencies)
     return PossibleSource(names, "declared, but not installed", gap) if names else None
+
+
+def clashes(stage: Stage, dependencies: Dependencies) -> Iterator[Finding | NotChecked]:
+    """A finding for each pair of packages that claim one path, or a gap where the manager allows that."""
+    for package, conflicting in stage.transaction.left_out.items():
+        reason = f"{package} conflicts with {conflicting}, and is left out: check it apart"
+        yield NotChecked(LINKAGE, reason, kind="blocked")
+    pairs: dict[tuple[PackageInfo, PackageInfo], list[str]] = {}
+    for new, other, path in (*_among_the_new(stage), *_with_the_installed(stage)):
+        # One package for two architectures is upgraded as one, and dpkg lets Replaces settle a shared path.
+        same_package = new.name == other.name and new.manager != "tree"
+        if not same_package and not any(
+            refers_to(a, a.takes_over, b) for a, b in ((new, other), (other, new))
+        ):
+            pairs.setdefault((new, other), []).append(path)
+    for (new, other), paths in pairs.items():
+        paths.sort()
+        if why := _why_allowed(stage, dependencies, new, other):
+            what = f"{new} and {other} both have {listed(paths, 2)}"
+            yield NotChecked("package", f"{what}, and only the copy in {new.name} is judged: {why}")
+        else:
+            yield _file_conflict(new, other, paths)
+
+
+def _among_the_new(stage: Stage) -> Iterator[_Clash]:
+    for path, claims in stage.transaction.shipped_by.items():
+        new, member = claims[-1]
+        for other, copy in claims[:-1]:
+            if other is not new and _differ(new, member, _digest(copy), _first_bytes(copy)):
+                yield new, other, path
+
+
+def _with_the_installed(stage: Stage) -> Iterator[_Clash]:
+    """The paths that a new package shares with an installed one that stays, and whose copies conflict."""
+    done, root = stage.transaction, stage.before.root
+    taken = {path for path in done.shipped_by if root.exists(path) or root.readlink(path) is not None}
+    names, dpkg = set(map(os.path.basename, taken)), Dpkg(root)
+    staying = (p for manager in done.installed for p in done.afterwards(manager) if p not in done.replaces)
+    for old in staying if taken else ():
+        with contextlib.suppress(HeaderError, OSError, ValueError):
+            # Few packages have any of these names, and only their paths are worth resolving.
+            paths = [path for path in old.listed() if path.rpartition("/")[2] in names]
+            real = {p: entry for p in paths if (entry := root.entry(destination(dpkg, p, old))) in taken}
+            shipped = old.shipped() if real else {}
+            for path, entry in real.items():
+                new, member = done.shipped_by[entry][-1]
+                # dpkg hands an obsolete conffile over, and rpm ignores a file that is owned but not shipped.
+                contested = path in shipped if old.manager == "rpm" else path not in old.settings
+                if new.manager == old.manager and contested and not root.is_dir(entry):
+                    present = Member(entry, Path(root.host_path(entry)), root.readlink(entry))
+                    if _differ(new, member, shipped.get(path) or _digest(present), _first_bytes(present)):
+                        yield new, old, entry
+
+
+def _differ(new: PackageInfo, member: Member, other: Digest, other_start: bytes) -> bool:
+    """Whether two copies conflict. For dpkg even equal ones do; for rpm a 32-bit and a 64-bit one do not."""
+    if new.manager == "dpkg":
+        return True
+    starts = {_first_bytes(member), other_start}
+    multilib = new.manager == "rpm" and len(starts) == 2 and all(s.startswith(ELF_MAGIC) for s in starts)
+    return not multilib and _digest(member, other.algorithm) != other
+
+
+def _digest(member: Member, algorithm: str = "sha256") -> Digest:
+    if member.link is not None or member.content is None:
+        return Digest("link", member.link or "")
+    state = hashlib.new("sha256" if algorithm == "link" else algorithm, usedforsecurity=False)
+    with open(member.content, "rb") as file:
+        while chunk := file.read(_CHUNK):
+            state.update(chunk)
+    return Digest(state.name, state.hexdigest())
+
+
+def _first_bytes(member: Member) -> bytes:
+    """The first bytes, up to an ELF file's class."""
+    if member.link is not None or member.content is None:
+        return b""
+    with contextlib.suppress(OSError), open(member.content, "rb") as file:
+        return file.read(5)
+    return b""
+
+
+def _why_allowed(
+    stage: Stage, dependencies: Dependencies, new: PackageInfo, other: PackageInfo
+) -> str | None:
+    """Why the shared path is no mistake that the package manager would refuse."""
+    if new.manager != other.manager or new.manager not in _REFUSING:
+        return "the one that is installed last overwrites the other"
+    if rule_each_other_out(new, other):
+        return f"they are declared to conflict, so {other.name} has to be upgraded or removed"
+    if "dpkg-divert" in new.scripts or "dpkg-divert" in other.scripts:
+        return "a scriptlet may divert the other"
+    if other not in stage.transaction.replaces and (reason := dependencies.must_move_too(other)):
+        return f"{other.name} has to change too, since {reason}"
+    return None
+
+
+def _file_conflict(new: PackageInfo, other: PackageInfo, paths: list[str]) -> Finding:
+    return finding(
+        "package.file-conflict",
+        "+".join(sorted((new.name, other.name))),
+        "error",
+        "predicted",
+        f"{new} cannot be installed beside {other}: both have {listed(paths, 2)}",
+        cause=f"{new.manager} refuses to overwrite another package's file. "
+        f"The rest is judged with the copy in {new.name}.",
+        files=paths[:_SHOWN],
+        evidence=[Evidence("note", f"{path} is also in {other}") for path in paths[:_SHOWN]],
+    )

@@ -8,6 +8,7 @@ import operator
 import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Literal
 
 from ..audit.findings import finding
 from ..audit.probe_names import LINKAGE
@@ -57,13 +58,13 @@ def consumers(stage: Stage, lost: Losses) -> tuple[str, ...]:
     if not any(package.manager != "pip" for package in stage.transaction.replaces):
         folders = list(stage.python.sites) if stage.python else []
     files = list(filter(None, map(side.linker.readable, binaries_in(side.root, folders).files)))
-    needers: dict[str, list[ElfFile]] = {}
+    users: dict[str, list[ElfFile]] = {}
     for elf in files:
         for name in elf.needed:
-            needers.setdefault(os.path.basename(name), []).append(elf)
+            users.setdefault(os.path.basename(name), []).append(elf)
     affected, pending = set[str](), list(lost.libraries)
     while pending:
-        for elf in needers.pop(pending.pop(), ()):
+        for elf in users.pop(pending.pop(), ()):
             affected.add(elf.path)
             pending += filter(None, [elf.soname, os.path.basename(elf.path)])
     affected.update(elf.path for elf in files if lost.symbols and _imports_any(elf, lost.symbols))
@@ -73,9 +74,7 @@ def consumers(stage: Stage, lost: Losses) -> tuple[str, ...]:
 def _replaced_files(stage: Stage) -> Iterator[tuple[str, ElfFile, ElfFile | None]]:
     """Each name that leads to another file than before, with the old file and the new."""
     before, after, changes = stage.before, stage.after, stage.transaction
-    old_cache, new_cache = (
-        {(e.name, e.machine, e.subfolder): e.path for e in s.cached[::-1]} for s in (before, after)
-    )
+    old_cache, new_cache = _winners(before), _winners(after)
     for key in old_cache.keys() | new_cache.keys():
         # A new copy for a hardware level outranks the plain one.
         old_path, new_path = old_cache.get(key) or old_cache.get((*key[:2], "")), new_cache.get(key)
@@ -91,6 +90,11 @@ def _replaced_files(stage: Stage) -> Iterator[tuple[str, ElfFile, ElfFile | None
         if old.soname and old.path == path and before.root.realpath(f"{folder}/{old.soname}") == path:
             name = old.soname
         yield name, old, after.linker.readable(f"{folder}/{name}")
+
+
+def _winners(side: Side) -> dict[tuple[str, str, str], str]:
+    """The first path in the linker cache for each name, machine and hardware level."""
+    return {(entry.name, entry.machine, entry.subfolder): entry.path for entry in reversed(side.cached)}
 
 
 def _may_be_code(side: Side, path: str) -> bool:
@@ -165,7 +169,7 @@ def broken_consumers(
 ) -> Finding:
     """One finding for all the regressions of a library. `seen` is a probe's, which may show only a part."""
     first, shown = group[0], group[:_SHOWN]
-    victims = listed(dict.fromkeys(os.path.basename(each.requester) for each in group), 2)
+    broken = listed(dict.fromkeys(os.path.basename(each.requester) for each in group), 2)
     if all(each.failure.kind == "missing-library" for each in group):
         what = f"{listed(dict.fromkeys(each.loss for each in group), 2)} would be gone"
     elif first.failure.kind in ("missing-symbol", "missing-version"):
@@ -177,7 +181,7 @@ def broken_consumers(
         first.library,
         "error" if certain else "warning",
         "predicted" if certain else "suspected",
-        f"{victims} {'would' if certain else 'may'} break: {what}",
+        f"{broken} {'would' if certain else 'may'} break: {what}",
         cause=f"What works today would fail with {first.package or 'the new linker settings'}.",
         files=[*(each.supplier for each in shown), *(each.requester for each in shown)],
         evidence=map(_edge, shown),
@@ -231,16 +235,12 @@ def _in_the_same_host(stage: Stage, old: Process, new: Process) -> Process:
 
 
 def _compared(stage: Stage, path: str, old: Process, new: Process) -> Iterator[Regression]:
+    """The failures of installed files in the process `new` that the process `old` did not have."""
     changes = stage.transaction
     old_objects, new_objects = _objects(old), _objects(new)
     known = {(f.kind, f.requester and f.requester.path, f.name, f.version) for f in old.failures}
-    absent = tuple(
-        dict.fromkeys(
-            f.name
-            for f in new.failures
-            if f.kind == "missing-library" and f.requester and f.requester.path in changes.added
-        )
-    )
+    of_new_files = [f for f in new.failures if f.requester and f.requester.path in changes.added]
+    absent = tuple(dict.fromkeys(f.name for f in of_new_files if f.kind == "missing-library"))
     unbound = list(_unbound(new, old_objects, new_objects)) if absent else []
     for failure in (*new.failures, *unbound):
         requester = old_objects.get(failure.requester.path) if failure.requester else None
@@ -258,7 +258,8 @@ def _compared(stage: Stage, path: str, old: Process, new: Process) -> Iterator[R
             # What an underlinked file uses can also vanish because a library stops linking to it.
             links = (*files, *(obj.path for obj in reversed(supplier.chain)))
             packages = (changes.added.get(file) or changes.removed.get(file) for file in links)
-            package, unless = next(filter(None, packages), None), absent if failure in unbound else ()
+            package = next(filter(None, packages), None)
+            unless = absent if failure in unbound else ()
             # The symbols of a library that is itself not found are no loss of their own.
             if now or not unless:
                 yield Regression(path, requester.path, failure, name, files[0], package, unless)
@@ -266,11 +267,11 @@ def _compared(stage: Stage, path: str, old: Process, new: Process) -> Iterator[R
 
 def _unbound(new: Process, before: Collection[str], objects: Mapping[str, Loaded]) -> Iterator[Failure]:
     """The undefined symbols of installed files, which the loader leaves unjudged if a library is missing."""
-    told = {(f.requester, f.version) for f in new.failures if f.kind == "missing-version"}
+    missing_versions = {(f.requester, f.version) for f in new.failures if f.kind == "missing-version"}
     known = {(f.requester, f.name) for f in new.failures}
     for obj in (obj for path, obj in objects.items() if path in before):
         for symbol in (reference.symbol for reference in new.unresolved(obj)):
-            if (obj, symbol.version) not in told and (obj, symbol.name) not in known:
+            if (obj, symbol.version) not in missing_versions and (obj, symbol.name) not in known:
                 message = f"{obj.opened_as}: undefined symbol: {symbol.name}"
                 yield Failure("missing-symbol", obj, symbol.name, message, version=symbol.version)
 
@@ -280,6 +281,7 @@ def _objects(process: Process) -> dict[str, Loaded]:
 
 
 def _supplier(old: Process, requester: Loaded, failure: Failure) -> Loaded | None:
+    """The file that supplied, before the transaction, what is now missing."""
     if failure.kind != "missing-symbol":
         return requester.needs.get(failure.name)
     candidates = (obj for obj in old.scope(requester) if obj is not requester)
@@ -287,8 +289,6 @@ def _supplier(old: Process, requester: Loaded, failure: Failure) -> Loaded | Non
 
 
 def _edge(each: Regression) -> Evidence:
-    symbol = each.failure.kind == "missing-symbol"
-    text, target = each.failure.message, each.failure.path
-    return Evidence(
-        "binding" if symbol else "load", text, each.requester, target, each.failure.name, bad=True
-    )
+    failure = each.failure
+    kind: Literal["binding", "load"] = "binding" if failure.kind == "missing-symbol" else "load"
+    return Evidence(kind, failure.message, each.requester, failure.path, failure.name, bad=True)

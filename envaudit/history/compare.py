@@ -199,7 +199,7 @@ def _time(report: Report) -> datetime.datetime | None:
 
 
 class ChangedFiles:
-    """What the machine's own files show of the changes `since` the old report."""
+    """Finds, on this machine, the files of a finding that have changed `since` the old report."""
 
     def __init__(self, new: Report, since: float) -> None:
         root = Root(new.scope.root)
@@ -274,7 +274,7 @@ class Blame:
             names |= self._drivers(finding.probe)
         plain = Difference("finding", finding.key, old, new, finding.target)
         attributed = self._attributed(plain, names)
-        # A transaction from the very second of the old report may have preceded it, and so gives way.
+        # A transaction from the very second of the old report may have preceded it, so a changed file wins.
         times = {each.started for each in self.transactions if each.id in attributed.transactions}
         if times == {self._old.created} and self._files and self._files.unowned(finding):
             return plain
@@ -300,7 +300,7 @@ class Blame:
         )
 
     def _may_be_behind(self, finding: Finding) -> bool:
-        """Whether a transaction that touched none of its files is still the likeliest cause."""
+        """Whether a transaction that touched none of the finding's files is still its likeliest cause."""
         if self._old.host.variables != self._new.host.variables:
             return False
         # A crash may come from any file. A linkage finding names all of its own, but for one that is gone.

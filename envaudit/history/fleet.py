@@ -41,6 +41,7 @@ def report_files(names: Iterable[str]) -> list[str]:
 
 
 def group_reports(files: Sequence[str]) -> Report:
+    """One report of all, with the hosts in groups that are alike, the largest group first."""
     groups: dict[Hashable, _Group] = {}
     failed = []
     for file in files:
@@ -52,7 +53,7 @@ def group_reports(files: Sequence[str]) -> Report:
             failed.append(FailedHost(_stem(file), file, error.reason))
         else:
             groups.setdefault(_fingerprint(report), _Group(report)).members.append((report.host.name, file))
-    # Among groups of one size, the healthiest is the measure of the others.
+    # Among groups of one size, the others are compared with the healthiest.
     ordered = sorted(
         groups.values(), key=lambda g: (-len(g.members), sum(f.is_fault for f in g.report.findings))
     )
@@ -61,12 +62,12 @@ def group_reports(files: Sequence[str]) -> Report:
     reports = [group.report for group in ordered]
     described = (
         HostGroup(
-            its,
+            group_hosts,
             tuple(f.key for f in report.findings),
             summary(report),
             tuple(_differences(reports[0], report)),
         )
-        for its, report in zip(hosts, reports, strict=True)
+        for group_hosts, report in zip(hosts, reports, strict=True)
     )
     return replace(
         new_report("report"),
@@ -79,7 +80,7 @@ def group_reports(files: Sequence[str]) -> Report:
 
 
 def _fingerprint(report: Report) -> Hashable:
-    """Equal for hosts that are alike. It leaves out variables, since a scheduler sets them for each job."""
+    """A key that is equal for like hosts. It omits variables, which a scheduler sets for each job."""
     items = (
         (i.probe, i.kind, _without_slot(i.name), i.target, i.path, i.version, i.build_id, i.package, i.state)
         for i in report.inventory
@@ -123,13 +124,13 @@ def _differences(usual: Report, odd: Report) -> Iterator[Difference]:
 
 
 def _findings(hosts: list[tuple[str, ...]], reports: list[Report]) -> tuple[Finding, ...]:
-    """Each once, at its worst, with the hosts that have it."""
+    """Each finding once, at its worst, with a note of the hosts that have it."""
     found: dict[str, tuple[Finding, list[str]]] = {}
-    for its, report in zip(hosts, reports, strict=True):
+    for group_hosts, report in zip(hosts, reports, strict=True):
         for finding in report.findings:
             if finding.verdict != "cleared":
                 worst, where = found.setdefault(finding.key, (finding, []))
-                where += its
+                where += group_hosts
                 found[finding.key] = min(worst, finding, key=importance), where
     noted = (
         replace(f, evidence=(Evidence("note", f"on {host_list(sorted(where, key=_natural))}"), *f.evidence))

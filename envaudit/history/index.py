@@ -82,7 +82,7 @@ def save_index(index: Index, path: Path) -> None:
 
 
 def refreshed(old: Index, linker: Linker, deadline: float, *, every_file: bool) -> Index:
-    """The folders as they are now. Past the deadline, old ones that were never read are left for later."""
+    """The index of the folders as they are now. Past the deadline, old unread ones are left for later."""
     root, new = linker.root, Index(made=time.time_ns(), complete=True)
     pending = deque((root.realpath(folder), 0) for folder in installed_folders(linker))
     while pending:

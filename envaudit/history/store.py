@@ -41,7 +41,7 @@ class Store:
 
     @classmethod
     def of_user(cls, env: Mapping[str, str]) -> Store:
-        """What `--save` keeps. Any of these reports may be someone's baseline, so none is ever removed."""
+        """The store of `--save`. Any report in it may be someone's baseline, so none is ever removed."""
         return cls(state_folder(env) / "reports", bounded=False)
 
     def save(self, report: Report) -> Path:
@@ -66,7 +66,7 @@ class Store:
         return path
 
     def reports(self, scope: Scope, passed_over: list[str] | None = None) -> Iterator[tuple[Path, Report]]:
-        """Those of this scope, the newest first. Why a damaged one was left out goes to `passed_over`."""
+        """The saved reports of this scope, newest first. Errors of damaged ones go to `passed_over`."""
         for path in _files(self.series(scope)):
             try:
                 yield path, read_report(str(path))
@@ -77,13 +77,13 @@ class Store:
                     passed_over.append(str(error))
 
     def newest_of_each(self) -> Iterator[Report]:
-        """One for each scope, the most recent first."""
+        """The newest report of each scope, the most recent first."""
         for path in (path for series in self._all_series() for path in _files(series)[:1]):
             with contextlib.suppress(ReportError):
                 yield read_report(str(path))
 
     def series(self, scope: Scope) -> Path:
-        """The name is part of the saved format, so a new field of `Scope` must not change it."""
+        """The scope's folder. Its name is part of the saved format, and must survive new `Scope` fields."""
         names = ("all", "static", "no_gpu", "thorough", "execute", "with_host")
         flags = [name for name in names if getattr(scope, name)]
         identity = json.dumps([scope.root, sorted(scope.targets), sorted(scope.probes), flags])

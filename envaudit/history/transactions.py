@@ -51,7 +51,7 @@ _PACMAN_PACKAGE = re.compile(
 def between(
     root: Root, start: datetime.datetime, end: datetime.datetime
 ) -> tuple[list[Transaction], list[str]]:
-    """Those that began in this time, the oldest first, and a sentence on each record that cannot be read."""
+    """The transactions that began in this time, oldest first, and a note on each unreadable record."""
     found, problems = [], []
     for tool, (path, *_) in _DNF.items():
         try:

@@ -132,7 +132,7 @@ def verified_report(
 
 
 def _scans_of_named_files(matches: Sequence[Match], options: Options) -> Iterator[Report]:
-    """A log may be a stranger's, so the files that it names are only read, never loaded."""
+    """A static scan of each file that the log names. They are never loaded: the log may be a stranger's."""
     if options.targets or options.root != "/" or LINKAGE not in options.only:
         return
     paths = dict.fromkeys(path for match in matches for line in match.lines for path in _NAMED.findall(line))

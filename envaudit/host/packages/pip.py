@@ -120,7 +120,7 @@ class Pip:
         return str(status.st_size) if status else None
 
     def _not_from_conda(self, found: set[Distribution]) -> set[Distribution]:
-        """Conda's Python packages carry pip's records too, and then conda lists those among its files."""
+        """The distributions less those that conda installed, which carry pip's records too."""
         if not (self._conda and found):
             return found
         by_path = {self._root.realpath(each.metadata_path): each for each in found}

@@ -111,7 +111,7 @@ class Rpm:
 
     @contextmanager
     def _connect(self, database: str) -> Iterator[sqlite3.Connection]:
-        """Even a read-only connection makes files beside the database, unless that is called immutable."""
+        """Open the database. Unless it is called immutable, even a reader makes files beside it."""
         database = self._root.realpath(database)
         log = self._root.stat(f"{database}-wal")
         with ExitStack() as stack:
