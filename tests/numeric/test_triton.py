@@ -36,6 +36,7 @@ def test_a_crash_on_import_names_the_variable_behind_it(tmp_path, package):
     found = scan(tmp_path, env={"TRITON_ODD": "1", "TRITON_HARMLESS": "1"}).one("triton.import-fails")
     assert (found["severity"], found["verdict"]) == ("error", "confirmed")
     assert [remedy["summary"] for remedy in remedies_tested(found)] == ["Unset TRITON_ODD"]
+    assert found["cause_kind"] == "setting"
 
 
 def test_bitcode_is_missing_only_if_the_wheel_had_it(tmp_path, package):

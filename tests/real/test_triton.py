@@ -46,7 +46,7 @@ def test_a_crash_in_a_math_function_is_named_by_its_stage(tmp_path):
     found = scan(triton_copy("3.6.0", tmp_path / "venv", {name: crashing})).one("triton")
     assert (found["key"], found["verdict"]) == ("triton.math-fails:cuda", "confirmed")
     assert found["experiments"][-1]["crash"]["signal"] == "SIGSEGV"
-    assert found["cause"] == "It fails in the llir stage (LLVM IR). The cause is not established."
+    assert (found["experiments"][-1]["stage"], found["cause_kind"]) == ("llir", "unknown")
 
 
 def test_a_variable_that_names_damaged_bitcode(tmp_path):
@@ -62,7 +62,7 @@ def test_a_linker_that_does_not_work(tmp_path):
     linker.chmod(0o755)
     found = scan(triton_venv("3.1.0"), env={"TRITON_HIP_LLD_PATH": linker}).one("triton")
     assert (found["key"], found["verdict"]) == ("triton.compile-fails:hip", "confirmed")
-    assert "the hsaco stage" in found["cause"]
+    assert found["experiments"][-1]["stage"] == "hsaco"
     assert str(linker) in culprit_paths(found)
     assert any("Set TRITON_HIP_LLD_PATH=" in remedy["summary"] for remedy in remedies_tested(found))
 

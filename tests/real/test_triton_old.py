@@ -69,7 +69,7 @@ def test_damaged_bitcode_breaks_sin_and_not_addition(audit):
 def test_an_assembler_that_fails_is_named_by_its_stage(audit, tmp_path):
     write_tree(tmp_path, {"ptxas": '#!/bin/sh\n[ "$1" = --version ] && echo "release 12.1"\n'})
     found = audit(TRITON_PTXAS_PATH=tmp_path / "ptxas").one("triton.compile-fails")
-    assert "the cubin stage" in found["cause"]
+    assert found["experiments"][-1]["stage"] == "cubin"
     assert remedies_tested(found)[0]["summary"] == "Unset TRITON_PTXAS_PATH"
 
 

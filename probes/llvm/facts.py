@@ -9,16 +9,20 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from envaudit.audit import standin
-from envaudit.audit.context import Audit
-from envaudit.audit.inventory import Inventory
+from envaudit.audit.context import Reader
+from envaudit.audit.inventory import Inventory, exports_any, inventory_of
 from envaudit.audit.names import stable
+from envaudit.audit.target import Target
 from envaudit.audit.targets.wrapper import find_program
+from envaudit.data import read_table
 from envaudit.elf import ElfError, ElfFile
 from envaudit.elf.header import PF_X
-from envaudit.report.records import Step
+from envaudit.elf.llvm import llvm_version
+from envaudit.report.records import NotChecked
 from envaudit.scenario import Open, Scenario
 
 BACK_ENDS = ("NVPTX", "AMDGPU")
+_INITIALISERS = {f"LLVMInitialize{name}Target": name for name in BACK_ENDS}
 _EMIT, _LLVMLITE = "LLVMTargetMachineEmitToMemoryBuffer", "LLVMPY_TargetMachineEmitToMemory"
 # What a file names when it initialises every back end, as clang does, and not a GPU's in particular.
 _ANY_TARGET = ("LLVMInitializeSparcTarget", "LLVMInitializeMipsTarget", "LLVMInitializePowerPCTarget")
@@ -35,6 +39,31 @@ _ELSEWHERE = (
 
 
 @dataclass(frozen=True, slots=True)
+class Case:
+    """One row of int128.toml, for one back end."""
+
+    back_end: str
+    name: str
+    column: str
+    what: str
+    cause: str
+    around: str
+    passes_from: int | None
+
+    @property
+    def stage(self) -> str:
+        """Its name to the driver. With "-64" that is its control, and with "-around" the way round it."""
+        return f"{self.back_end} {self.name}"
+
+
+CASES = tuple(
+    Case(end, row["name"], row["column"], row["what"], row["cause"], row["around"], row["passes"].get(end))
+    for end in BACK_ENDS
+    for row in read_table(__file__, "int128.toml")["case"]
+)
+
+
+@dataclass(frozen=True, slots=True)
 class Llvm:
     elf: ElfFile
     scenario: Scenario | None
@@ -44,6 +73,8 @@ class Llvm:
     used_for: tuple[str, ...] = ()
     """The back ends for which the target generates code with it."""
     user: str = ""
+    version: str | None = None
+    """As the file states it. It is read only where no canary is likely to learn it."""
 
     @property
     def name(self) -> str:
@@ -53,9 +84,26 @@ class Llvm:
     def subject(self) -> str:
         return self.name if self.name.startswith(("libLLVM", "llvmlite")) else stable(self.name)
 
-    def step(self, cases: list[str]) -> Step:
-        way = {"llvmlite": self.llvmlite} if self.llvmlite else {"library": self.elf.path}
-        return Step("llvm", {**way, "cases": cases})
+
+@dataclass(frozen=True, slots=True)
+class Facts:
+    llvms: tuple[Llvm, ...]
+    gaps: tuple[NotChecked, ...]
+    is_blind: bool
+    """What the target loads is not known, so finding no LLVM says nothing."""
+
+
+def gather(reader: Reader, target: Target) -> Facts:
+    inventory = inventory_of(reader, target)
+    found = {llvm.elf.path: llvm for llvm in in_use(inventory)}
+    for elf in filter(None, map(reader.linker.readable, _within_reach(reader, target))):
+        if elf.path not in found and elf.kind == "library" and exports_any(elf, [_EMIT]):
+            found[elf.path] = Llvm(elf, standin.bare(target.scenario))
+    if target.name != "/" and not reader.options.static:
+        hidden = (elf for elf in inventory.files.values() if elf.path not in found and _hides_llvm(elf))
+        found |= {elf.path: Llvm(elf, None) for elf in hidden}
+    llvms = (_with_version(reader, _with_use(reader, inventory, llvm)) for llvm in found.values())
+    return Facts(tuple(llvms), tuple(inventory.gaps("llvm")), inventory.is_blind)
 
 
 def in_use(inventory: Inventory) -> list[Llvm]:
@@ -76,37 +124,21 @@ def in_use(inventory: Inventory) -> list[Llvm]:
     return found
 
 
-def discover(audit: Audit, inventory: Inventory) -> list[Llvm]:
-    found = {llvm.elf.path: llvm for llvm in in_use(inventory)}
-    start = standin.bare(inventory.target.scenario)
-    for path in _within_reach(audit, inventory):
-        if (elf := audit.linker.readable(path)) and elf.path not in found and _has(elf, _EMIT):
-            found[elf.path] = Llvm(elf, start)
-    if inventory.target.name != "/" and not audit.options.static:
-        hidden = (elf for elf in inventory.files.values() if elf.path not in found and _hides_llvm(elf))
-        found |= {elf.path: Llvm(elf, None) for elf in hidden}
-    return [_with_use(audit, inventory, llvm) for llvm in found.values()]
-
-
 def _alone(inventory: Inventory, scenario: Scenario, elf: ElfFile) -> Scenario:
     """The library by itself where it loads so, which lets targets share its canaries."""
     bare = standin.bare(scenario)
-    return (
-        bare if inventory.linker.load(bare.opening(Open(elf.path, lazy=True))).opened[-1].object else scenario
-    )
+    opened = inventory.linker.load(bare.opening(Open(elf.path, lazy=True))).opened[-1]
+    return bare if opened.object else scenario
 
 
-def _within_reach(audit: Audit, inventory: Inventory) -> Iterator[str]:
+def _within_reach(reader: Reader, target: Target) -> Iterator[str]:
     """Shared LLVMs that nothing names in its dynamic section, but that are there to be opened."""
-    target, root = inventory.target, audit.root
-    folders = [glob.escape(f"{target.prefix}/lib")] if target.prefix and target.kind == "python" else []
-    if target.prefix in ("/", "/usr") or target.name in target.files:
-        folders = []
-    julia = target.scenario.executable
+    root, linker, julia = reader.root, reader.linker, target.scenario.executable
+    is_environment = target.kind == "python" and target.name not in target.files
+    own_prefix = is_environment and target.prefix not in (None, "/", "/usr")
+    folders = [glob.escape(f"{target.prefix}/lib")] if own_prefix else []
     if target.kind == "host":
-        yield from filter(
-            None, (audit.linker.locate(n, target.scenario) for n in audit.linker.cached("libLLVM*"))
-        )
+        yield from filter(None, (linker.locate(name, target.scenario) for name in linker.cached("libLLVM*")))
         folders += [*map(glob.escape, target.scenario.env.entries("LD_LIBRARY_PATH")), *_ELSEWHERE]
         julia = find_program("julia", target.scenario)
     # Julia opens its code generator, and with it LLVM, from a folder of its own.
@@ -117,13 +149,6 @@ def _within_reach(audit: Audit, inventory: Inventory) -> Iterator[str]:
         yield from root.glob(f"{folder}/libLLVM*.so*")
 
 
-def _has(elf: ElfFile, name: str) -> bool:
-    try:
-        return elf.kind == "library" and bool(elf.mentioned([name])) and elf.defines(name)
-    except ElfError:
-        return False
-
-
 def _hides_llvm(elf: ElfFile) -> bool:
     code = sum(segment.file_size for segment in elf.header.segments if segment.flags & PF_X)
     try:
@@ -132,43 +157,42 @@ def _hides_llvm(elf: ElfFile) -> bool:
         return False
 
 
-def _with_use(audit: Audit, inventory: Inventory, llvm: Llvm) -> Llvm:
+def _with_version(reader: Reader, llvm: Llvm) -> Llvm:
+    left_to_canary = reader.options.static or llvm.llvmlite or exports_any(llvm.elf, ["LLVMGetVersion"])
+    if llvm.scenario and (llvm.used_for or not left_to_canary):
+        return replace(llvm, version=llvm_version(llvm.elf))
+    return llvm
+
+
+def _with_use(reader: Reader, inventory: Inventory, llvm: Llvm) -> Llvm:
     target = inventory.target
     if target.kind in ("host", "folder") or llvm.scenario is None:
         return llvm
-    named = (
-        set(map(audit.root.realpath, target.files[:1]))
-        if inventory.single or target.name in target.files
-        else set()
-    )
+    is_one_file = inventory.single or target.name in target.files
+    named = [reader.root.realpath(path) for path in target.files[:1] if is_one_file]
     if llvm.elf.path in named:
         return replace(llvm, used_for=BACK_ENDS, user="It is the target.")
-    if re.search(r"jl(\.so)?$|/julia/libLLVM", llvm.elf.path) and (
-        packages := _julia_packages(target.scenario)
-    ):
+    is_julias = re.search(r"jl(\.so)?$|/julia/libLLVM", llvm.elf.path)
+    if is_julias and (packages := _julia_packages(target.scenario)):
         used = tuple(_JULIA_PACKAGES[name] for name in packages)
         return replace(llvm, used_for=used, user=f"Julia compiles the kernels of {packages[0]}.jl with it.")
-    for elf in inventory.importing(*(f"LLVMInitialize{name}Target" for name in BACK_ENDS)):
+    for elf in inventory.importing(*_INITIALISERS):
         # A graphics driver that the target happens to load compiles shaders, which have no 128-bit integers.
-        own = (
-            elf.path in named
-            or (elf.path in inventory.roots and not inventory.single)
-            or not audit.owners.of([elf.path])[elf.path]
-        )
-        held = inventory.loaded(elf.path) if own and not elf.imports.keys() & _ANY_TARGET else None
-        used = tuple(
-            name
-            for name in BACK_ENDS
-            if held
-            and f"LLVMInitialize{name}Target" in elf.imports
-            and (provider := held[0].provider(held[1], f"LLVMInitialize{name}Target"))
-            and provider.path == llvm.elf.path
-        )
-        if used:
-            return replace(
-                llvm, used_for=used, user=f"{os.path.basename(elf.path)} generates {used[0]} code with it."
-            )
+        own = elf.path in named or (elf.path in inventory.roots and not inventory.single)
+        is_targets = own or not reader.owners.of([elf.path])[elf.path]
+        if is_targets and (used := _initialised_by(inventory, elf, llvm)):
+            user = f"{os.path.basename(elf.path)} generates {used[0]} code with it."
+            return replace(llvm, used_for=used, user=user)
     return llvm
+
+
+def _initialised_by(inventory: Inventory, elf: ElfFile, llvm: Llvm) -> tuple[str, ...]:
+    """The GPU back ends of this LLVM that the file initialises in particular."""
+    if elf.imports.keys() & _ANY_TARGET or (held := inventory.loaded(elf.path)) is None:
+        return ()
+    process, caller = held
+    providers = {end: process.provider(caller, n) for n, end in _INITIALISERS.items() if n in elf.imports}
+    return tuple(end for end, provider in providers.items() if provider and provider.path == llvm.elf.path)
 
 
 def _julia_packages(scenario: Scenario) -> list[str]:

@@ -1,1 +1,0 @@
-"""What the probes of compilers and numeric runtimes share."""
