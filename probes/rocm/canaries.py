@@ -37,7 +37,7 @@ class Canaries:
             if (library := stack.first(role)) is None:
                 return None
             stand_in = self._prepared_for(stack, role, library).opening(library.path)
-            return Canary(stand_in, label=f"open {os.path.basename(library.path)}")
+            return Canary(stand_in, label=f"opening {os.path.basename(library.path)}")
 
         return Trial(self.stack.scenario, build)
 

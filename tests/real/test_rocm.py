@@ -50,6 +50,12 @@ def test_a_hip_that_finds_no_comgr(tmp_path):
     assert remedies_tested(finding)
 
 
+def test_a_variable_that_breaks_hiprtc():
+    finding = scan(amd.conda_prefix(), HIPRTC_COMPILE_OPTIONS_APPEND="-fno-such-option").one("rocm.")
+    assert (finding["id"], finding["cause_kind"]) == ("rocm.compile-fails", "setting")
+    assert remedies_tested(finding)[0]["changes"][0]["subject"] == "HIPRTC_COMPILE_OPTIONS_APPEND"
+
+
 def test_debians_hip_with_condas_comgr_is_a_mix(tmp_path):
     (tmp_path / "libamd_comgr.so.2").symlink_to(amd.conda_prefix() / "lib/libamd_comgr.so.2")
     finding = scan(LD_LIBRARY_PATH=f"{tmp_path}:{amd.debian()}").one("rocm.")
