@@ -10,6 +10,7 @@ from ..canary.lab import Lab, side_by_side
 from ..report.records import Evidence, Finding, Remedy
 from ..report.status import importance
 from ..report.words import counted, listed
+from .cause.candidates import touches_kept_variable
 from .cause.diagnosis import Diagnosis, headline, removes_cause
 
 log = logging.getLogger(__name__)
@@ -92,7 +93,7 @@ def _cured_by(lab: Lab, cure: Remedy, head: Diagnosis, others: Sequence[Diagnosi
         # An intermittent failure may pass by chance.
         if not other.trial or finding.target != head.finding.target or finding.verdict == "suspected":
             return False
-        tried = other.trial.test(lab, cure)
+        tried = None if touches_kept_variable(cure.changes) else other.trial.test(lab, cure)
         return bool(tried and tried.tested)
 
     return [other for other, cured in zip(others, side_by_side(is_cured, others), strict=True) if cured]

@@ -19,6 +19,7 @@ from ..report.records.remedy import LIBRARY_VARIABLES
 from ..report.words import listed
 from ..scenario import Environment, Scenario
 from . import neighbours
+from .cause.candidates import touches_kept_variable
 from .context import Audit
 from .merge import targets_of
 from .neighbours import Effects, Neighbour
@@ -216,7 +217,7 @@ def canaries_follow(target: Target, env: Environment) -> bool:
 def _failing_canaries(audit: Audit, remedy: Remedy, targets: Sequence[Target]) -> list[str]:
     """The labels of the targets' canaries that pass now, and fail or lose a device after the remedy."""
     # A remedy that is meant to give something up would fail the canaries of that very thing.
-    if not remedy.tested or remedy.loses:
+    if not remedy.tested or remedy.loses or touches_kept_variable(remedy.changes):
         return []
     runs = [run for target in targets for run in _to_repeat(audit, target, remedy.changes)]
     repeats = [c.on(c.scenario.changed(remedy.changes), f"{c.label}, after a fix") for c, _ in runs]

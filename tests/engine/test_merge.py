@@ -2,8 +2,12 @@
 
 from dataclasses import replace
 
-from envaudit import Culprit, Evidence, Finding, Remedy
-from envaudit.audit.merge import merge
+import pytest
+
+from envaudit import Canary, Change, Culprit, Evidence, Finding, Outcome, Remedy, Scenario, Trial
+from envaudit.audit.cause.diagnosis import Diagnosis
+from envaudit.audit.merge import merge, merge_by_cure
+from envaudit.toolkit import Environment, Lab, Root
 
 EDGE = Evidence("load", "too old", "/usr/lib/libpocl.so", "/env/libstdc++.so.6", bad=True)
 
@@ -55,3 +59,22 @@ def test_different_edges_stay_apart_and_faults_come_first():
         finding("b.rule", evidence=(other,)),
     ]
     assert [merged.id for merged in merge(findings)] == ["b.rule", "a.rule"]
+
+
+@pytest.mark.parametrize(("name", "merged"), [("OMP_NUM_THREADS", True), ("HIP_VISIBLE_DEVICES", False)])
+def test_a_cure_is_tried_on_other_failures_unless_it_could_reveal_a_device(name, merged):
+    scenario = Scenario(Root(), env=Environment({name: "1"}))
+
+    class FailsWhileSet:
+        notes = ()
+
+        def run(self, canary):
+            return Outcome("error" if name in canary.scenario.env else "passed")
+
+    cure = Remedy("Unset it", (Change("unset-variable", name),), tested=True)
+    diagnoses = [
+        Diagnosis(finding("a.rule", remedies=(cure,))),
+        Diagnosis(finding("b.rule"), Trial.of(Canary(scenario))),
+    ]
+    findings = merge_by_cure(Lab(FailsWhileSet()), diagnoses)
+    assert [each.explains for each in findings] == ([("b.rule:x",)] if merged else [(), ()])

@@ -74,6 +74,11 @@ def without(scenario: Scenario, absent: Sequence[Candidate]) -> Scenario:
     return scenario.changed(candidate.off for candidate in absent)
 
 
+def touches_kept_variable(changes: Iterable[Change]) -> bool:
+    """Whether only the rule that offers these changes may try them, since they could reveal a device."""
+    return any(change.is_variable and variables.why_kept(change.subject) for change in changes)
+
+
 def names_of(candidates: Iterable[Candidate]) -> str:
     return listed(candidate.name for candidate in candidates)
 
