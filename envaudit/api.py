@@ -1,4 +1,4 @@
-"""The Python API. `envaudit` offers these names, and every other module is private."""
+"""The Python API. `envaudit` offers these names. Every other module but `envaudit.toolkit` is private."""
 
 from __future__ import annotations
 

@@ -1,3 +1,3 @@
 """The release number, apart so that the build can read it without importing the package."""
 
-VERSION = "0.1.0"
+VERSION = "0.2.0"

@@ -1,5 +1,5 @@
 Name:           envaudit
-Version:        0.1.0
+Version:        0.2.0
 Release:        %autorelease
 Summary:        Find, prove and fix conflicts between GPU and numeric libraries
 License:        MIT
@@ -75,7 +75,7 @@ mv envaudit envaudit.source
 %systemd_postun envaudit-boot.service
 
 %files -f %{pyproject_files}
-%doc README.md docs packaging/cluster packaging/tmt
+%doc README.md CHANGELOG.md docs packaging/cluster packaging/tmt
 %{_bindir}/envaudit
 %{_mandir}/man1/envaudit.1*
 %{bash_completions_dir}/envaudit

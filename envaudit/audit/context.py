@@ -44,6 +44,11 @@ class Reader:
         """What a probe's `gather` reads of the target. It is read once, here or in another process."""
         return self.once((gather, target), lambda: gather(self, target))
 
+    @property
+    def probes(self) -> list[str]:
+        """The names of the probes that this scan runs."""
+        return registry.select(self.options.only, self.options.skip, registry.installed())
+
     def components(self, target: Target) -> tuple[Component, ...]:
         """What the probes of a scan offer for this target's process. Outside a scan there are none."""
         return ()

@@ -1,4 +1,4 @@
-"""The names of the built-in probes that `check`, `diff`, the hooks and `triage` rely on."""
+"""The names of the built-in probes and rules that `check`, `diff`, `run`, the hooks and `triage` rely on."""
 
 LINKAGE = "linkage"
 """Each of its faults follows from the files, so a scan that runs nothing sees them too."""
@@ -9,3 +9,6 @@ FILE_PROBES = (LINKAGE, *FLOATING_POINT_PROBES)
 """Those that examine any program or library, and so run in every `check`."""
 MANIFEST_PROBES = {"opencl": "OpenCL/vendors/*", "vulkan": "vulkan/*.d/*", "egl": "glvnd/egl_vendor.d/*"}
 """Those of the ICD loaders, each with the pattern of its manifests below /etc or /usr/share."""
+FENV_RULES = ("fenv.interposed", "fenv.contract")
+"""Those that report a library which takes the place of libm's functions."""
+SPURIOUS_SIGFPE, CHANGED_ON_LOAD = "fpmode.spurious-sigfpe", "fpmode.changed-on-load"

@@ -93,7 +93,7 @@ def open_audit(
 def examine(audit: Audit) -> Report:
     """Run the selected probes. One that raises keeps what it had yielded, and the others go on."""
     points = registry.installed()
-    names = registry.select(audit.options.only, audit.options.skip, points)
+    names = audit.probes
     log.debug("probes %s on %s", ", ".join(names), ", ".join(t.name or "the host" for t in audit.targets))
     workers = [_Worker(points[name], audit) for name in names]
     for worker in workers:

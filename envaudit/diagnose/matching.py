@@ -6,6 +6,7 @@ import itertools
 import os
 import re
 
+from ..audit.probe_names import CHANGED_ON_LOAD, SPURIOUS_SIGFPE
 from ..canary.demangle import demangle
 from ..canary.spec import telling_frame
 from ..report.records import Crash, Evidence, Experiment, Finding
@@ -39,9 +40,9 @@ def may_be_the_trap(finding: Finding, failure: Failure) -> bool:
     if finding.verdict == "cleared" or not crash or not (crash.code_name or "").startswith("FPE_FLT"):
         return False
     frame = telling_frame(crash)
-    if finding.id == "fpmode.spurious-sigfpe":
+    if finding.id == SPURIOUS_SIGFPE:
         return any(frame and frame.library == culprit.path for culprit in finding.culprits)
-    return finding.id == "fpmode.changed-on-load" and finding.variant == "traps"
+    return finding.id == CHANGED_ON_LOAD and finding.variant == "traps"
 
 
 def may_explain(finding: Finding, failure: Failure) -> bool:

@@ -12,7 +12,7 @@ from dataclasses import replace
 from typing import Any
 
 from ..audit.findings import finding
-from ..audit.probe_names import LINKAGE, MISSING_SYMBOL
+from ..audit.probe_names import FENV_RULES, LINKAGE, MISSING_SYMBOL
 from ..data import read_table
 from ..elf import ElfError, ElfFile
 from ..host.packages.metadata import PackageInfo
@@ -25,8 +25,8 @@ from .staging import Stage
 
 # The rules of probes that can see the same fault as one of these.
 _OVERLAPS = {
-    "package.exports-fenv": ("fenv.interposed", "fenv.contract"),
-    "package.exports-libm": ("fenv.interposed", "fenv.contract"),
+    "package.exports-fenv": FENV_RULES,
+    "package.exports-libm": FENV_RULES,
     "package.executable-stack": (f"{LINKAGE}.execstack",),
     "package.undefined-symbol": (MISSING_SYMBOL,),
 }

@@ -6,10 +6,8 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from envaudit.audit.context import Audit
-from envaudit.audit.probe import Probe, Result
-from envaudit.report.records import Checked, Item
-from envaudit.report.words import counted
+from envaudit import Audit, Checked, Item, Probe
+from envaudit.toolkit import Result, counted
 
 from . import canaries, remedies, rules
 from .facts import Facts, Widths, captures_in_target, gather

@@ -4,16 +4,8 @@ from __future__ import annotations
 
 import os
 
-from envaudit.audit import standin
-from envaudit.audit.context import Audit
-from envaudit.audit.inventory import exports_any
-from envaudit.audit.trial import Trial
-from envaudit.canary.lab import side_by_side
-from envaudit.canary.spec import Canary
-from envaudit.elf import ElfFile
-from envaudit.linker import Linker, Loaded, Process
-from envaudit.report.records import Step
-from envaudit.scenario import Scenario
+from envaudit import Audit, Canary, Scenario, Step, Trial
+from envaudit.toolkit import ElfFile, Linker, Loaded, Process, exports_any, side_by_side, standin
 
 from .facts import CALLABLE, Capture, Facts
 

@@ -8,13 +8,18 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
-from envaudit.audit.context import Reader
-from envaudit.audit.inventory import Inventory, exports_any, inventory_of
-from envaudit.audit.target import Target
-from envaudit.audit.targets.by_hand import is_opened_globally
-from envaudit.elf import ElfError, ElfFile
-from envaudit.linker import Linker, Loaded, Process
-from envaudit.scenario import Open
+from envaudit import Open, Reader, Target
+from envaudit.toolkit import (
+    ElfError,
+    ElfFile,
+    Inventory,
+    Linker,
+    Loaded,
+    Process,
+    exports_any,
+    inventory_of,
+    is_opened_globally,
+)
 
 CALLABLE = ("ddot_", "cblas_ddot", "dlacpy_")
 """The routines that the canary can call. A library with suffixed or prefixed names clashes with nothing."""

@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-from envaudit.audit.cause.candidates import remedy_of
-from envaudit.audit.cause.copies import preloading, removals
-from envaudit.audit.findings import advice
-from envaudit.linker import Linker
-from envaudit.report.records import Change, Remedy
+from envaudit import Change, Remedy
+from envaudit.toolkit import Linker, advice, preloading, remedy_of, removals
 
 from .facts import MKL_VARIABLE, Capture, Widths, captures_in, is_mkl_dispatcher
 

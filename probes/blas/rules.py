@@ -5,10 +5,8 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 
-from envaudit.audit.findings import finding
-from envaudit.audit.names import stable
-from envaudit.report.records import Evidence, Finding, Remedy
-from envaudit.report.words import listed
+from envaudit import Evidence, Finding, Remedy, new_finding
+from envaudit.toolkit import listed, stable
 
 from .facts import Capture, Facts
 
@@ -31,7 +29,7 @@ def ilp64_capture(facts: Facts, captures: Sequence[Capture], remedies: Sequence[
         narrow = os.path.basename(first.narrow or "")
         how = f"{_ARRIVALS.get(wide.role, 'is loaded first')}, and exports the same names as {narrow}"
     consumers = listed(map(os.path.basename, by_consumer), 1)
-    return finding(
+    return new_finding(
         "blas.ilp64-capture",
         stable(wide.elf.soname or wide.path),
         "warning" if avoidable else "error",

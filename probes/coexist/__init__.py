@@ -5,15 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from pathlib import Path
 
-from envaudit.audit import registry
-from envaudit.audit.cause.conflicts import ConflictCase, explain_conflict
-from envaudit.audit.context import Audit
-from envaudit.audit.probe import Component, Probe, Result
-from envaudit.audit.target import Target
-from envaudit.canary.lab import side_by_side
-from envaudit.canary.survey import Survey
-from envaudit.report.records import Checked, Finding, NotChecked, Severity
-from envaudit.report.words import counted
+from envaudit import Audit, Checked, Component, Finding, NotChecked, Probe, Target
+from envaudit.toolkit import ConflictCase, Result, Severity, Survey, counted, explain_conflict, side_by_side
 
 from . import canaries, coverage, remedies, rules
 from .facts import brought_by_target, gather, hazards
@@ -56,7 +49,7 @@ def _conflicts(
     audit: Audit, target: Target, survey: Survey[Component], severity: Severity | None = None
 ) -> list[Finding]:
     """One finding for each cause, however many pairs it breaks."""
-    scanned = registry.select(audit.options.only, audit.options.skip, registry.installed())
+    scanned = audit.probes
     brought = brought_by_target(audit, audit.facts(gather, target), survey.working)
     own = (conflict for conflict in survey.conflicts if rules.surveyor(conflict.members) not in scanned)
     cases = [ConflictCase(audit, survey, conflict, always_together=False) for conflict in own]

@@ -7,14 +7,8 @@ from collections.abc import Sequence
 from dataclasses import asdict, replace
 from functools import partial
 
-from envaudit.audit.components import together
-from envaudit.audit.context import Audit
-from envaudit.audit.probe import Component
-from envaudit.audit.standin import replica, stand_in, without_failing_opens
-from envaudit.audit.target import Target
-from envaudit.canary.spec import Canary
-from envaudit.canary.survey import Survey
-from envaudit.report.records import Step
+from envaudit import Audit, Canary, Component, Step, Target, stand_in
+from envaudit.toolkit import Survey, replica, together, without_failing_opens
 
 from .facts import Hazard
 

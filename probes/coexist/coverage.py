@@ -4,11 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from envaudit.audit.probe import Component, Result
-from envaudit.audit.target import Target
-from envaudit.canary.survey import Survey
-from envaudit.report.records import Cell, Checked, NotChecked, Table
-from envaudit.report.words import counted, listed
+from envaudit import Cell, Checked, Component, NotChecked, Table, Target
+from envaudit.toolkit import Result, Survey, counted, listed
 
 _WORKS, _FAILS, _IN_A_SET, _UNTRIED = Cell("✓", "good"), Cell("✗", "bad"), Cell("*", "bad"), Cell("?")
 

@@ -8,12 +8,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from envaudit.audit.context import Reader
-from envaudit.audit.probe import Component
-from envaudit.audit.target import Target
-from envaudit.elf import ElfError, ElfFile
-from envaudit.linker import Linker, with_later_opens
-from envaudit.scenario import Open, Scenario
+from envaudit import Component, Open, Reader, Scenario, Target
+from envaudit.toolkit import ElfError, ElfFile, Linker, with_later_opens
 
 # A library that holds either of these and exports it has a whole LLVM or clang for others to capture.
 _LLVM, _CLANG = "_ZN4llvm13StringMapImpl", "_ZN5clang17DiagnosticsEngine"

@@ -5,10 +5,8 @@ from __future__ import annotations
 import os
 from dataclasses import replace
 
-from envaudit.audit.cause.conflicts import ConflictCase, Explanation, keeping_all, leaving_one_out
-from envaudit.audit.findings import advice
-from envaudit.audit.probe import Component
-from envaudit.report.records import Remedy, Step
+from envaudit import Component, Remedy, Step
+from envaudit.toolkit import ConflictCase, Explanation, advice, keeping_all, leaving_one_out
 
 
 def for_conflict(case: ConflictCase[Component], explanation: Explanation) -> list[Remedy | None]:

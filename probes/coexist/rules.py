@@ -5,13 +5,8 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from envaudit.audit.cause.conflicts import ConflictCase, Explanation, failure_verb
-from envaudit.audit.findings import finding
-from envaudit.audit.probe import Component
-from envaudit.audit.target import Target
-from envaudit.canary.survey import Conflict, Survey
-from envaudit.report.records import Finding, Remedy, Severity
-from envaudit.report.words import listed
+from envaudit import Component, Finding, Remedy, Target, new_finding
+from envaudit.toolkit import Conflict, ConflictCase, Explanation, Severity, Survey, failure_verb, listed
 
 from .facts import Hazard
 
@@ -31,7 +26,7 @@ def conflict(
     members = list(dict.fromkeys(member for each in alike for member in each.members))
     others = [e for each in alike if each is not case.conflict for e in each.proof.experiments if e.failures]
     proof = case.conflict.proof
-    return finding(
+    return new_finding(
         RULE,
         _subject(members),
         severity or _severity(members, brought),
@@ -56,7 +51,7 @@ def suspicions(
             groups.setdefault(frozenset(hazard.files), []).append(hazard)
     for group in groups.values():
         members = list(dict.fromkeys(member for hazard in group for member in hazard.pair))
-        yield finding(
+        yield new_finding(
             RULE,
             _subject(members),
             _severity(members, brought),

@@ -7,15 +7,8 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from envaudit.audit.context import Audit
-from envaudit.audit.probe import Component, Probe, Result
-from envaudit.audit.target import Target
-from envaudit.audit.trial import Trial
-from envaudit.canary.lab import side_by_side
-from envaudit.canary.spec import Outcome
-from envaudit.elf import ElfError
-from envaudit.report.records import Checked, Finding, NotChecked, Step
-from envaudit.report.words import counted, listed
+from envaudit import Audit, Checked, Component, Finding, NotChecked, Outcome, Probe, Step, Target, Trial
+from envaudit.toolkit import ElfError, Result, counted, listed, side_by_side
 
 from . import canaries, coverage
 from .canaries import DriverState

@@ -5,14 +5,8 @@ from __future__ import annotations
 import os
 from dataclasses import dataclass
 
-from envaudit.audit import standin
-from envaudit.audit.cause.copies import copy_loaded
-from envaudit.audit.context import Audit
-from envaudit.audit.trial import Trial
-from envaudit.canary.spec import Canary, Outcome
-from envaudit.linker import Linker
-from envaudit.report.records import Step
-from envaudit.scenario import Open, Scenario
+from envaudit import Audit, Canary, Open, Outcome, Scenario, Step, Trial
+from envaudit.toolkit import Linker, copy_loaded, standin
 
 from .facts import releases
 from .facts.code import Compiler, Runtime, Unrunnable

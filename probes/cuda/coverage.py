@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterator
 from functools import partial
 
-from envaudit.report.records import Item, NotChecked, Package
+from envaudit import Item, NotChecked, Package
 
 from .canaries import DriverState
 from .facts import Facts

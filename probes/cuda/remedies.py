@@ -6,14 +6,8 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
-from envaudit.audit.cause.candidates import remedy_of
-from envaudit.audit.cause.copies import redirections
-from envaudit.audit.findings import advice, command, remedy
-from envaudit.host.packages.pip import Distribution
-from envaudit.linker import Linker
-from envaudit.report.records import Change, Finding, Remedy
-from envaudit.report.words import listed
-from envaudit.scenario import Scenario
+from envaudit import Change, Finding, Remedy, Scenario, new_remedy
+from envaudit.toolkit import Distribution, Linker, advice, command, listed, redirections, remedy_of
 
 from .facts.machine import Machine, ModuleFiles, OtherKernel
 from .facts.mixes import Mixes
@@ -63,7 +57,7 @@ def reinstall(mixes: Mixes) -> Remedy:
     rivals = [each.claimants for each in mixes.overwrites]
     keep = dict.fromkeys(max(each, key=lambda w: (w.name in mixes.required, series(w))) for each in rivals)
     drop = dict.fromkeys(wheel for each in rivals for wheel in each if wheel not in keep)
-    return remedy(
+    return new_remedy(
         f"Uninstall {listed(w.name for w in drop)}, then reinstall {listed(w.name for w in keep)}",
         *(Change("remove-package", wheel.name, "pip") for wheel in drop),
         *(Change("reinstall-package", f"{wheel.name}=={wheel.version}", "pip") for wheel in keep),

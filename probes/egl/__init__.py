@@ -6,9 +6,7 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from envaudit.audit.probe import Probe
-from envaudit.audit.trial import Trial
-from envaudit.report.records import Finding
+from envaudit import Finding, Probe, Trial
 
 from .. import icd
 from ..icd.api import REFUSED

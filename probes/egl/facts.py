@@ -7,10 +7,8 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from envaudit.audit.context import Reader
-from envaudit.audit.target import Target
-from envaudit.elf import ElfFile
-from envaudit.scenario import Scenario
+from envaudit import Reader, Scenario, Target
+from envaudit.toolkit import ElfFile
 
 from ..icd.api import Api, BadSetting, Discovery, Entry
 from ..icd.facts import Facts, gather_api

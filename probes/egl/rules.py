@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-from envaudit.audit.findings import finding
-from envaudit.canary.proof import Proof
-from envaudit.canary.spec import Outcome
-from envaudit.report.records import Evidence, Finding, Remedy
+from envaudit import Evidence, Finding, Outcome, Remedy, new_finding
+from envaudit.toolkit import Proof
 
 from ..icd.facts import Stack
 from ..icd.facts.vendors import Vendor
@@ -16,7 +14,7 @@ def no_display(
 ) -> Finding:
     said = [line for line in outcome.output.splitlines() if line.startswith("libEGL")]
     unused = f"Its software renderer, {renderer}, is installed and needs no GPU, but does not start."
-    return finding(
+    return new_finding(
         "egl.vendor-broken",
         vendor.name,
         "error",

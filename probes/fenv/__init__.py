@@ -5,11 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from pathlib import Path
 
-from envaudit.audit.context import Audit
-from envaudit.audit.probe import Probe, Result
-from envaudit.audit.target import Target
-from envaudit.report.records import Checked, Item, NotChecked
-from envaudit.report.words import counted
+from envaudit import Audit, Checked, Item, NotChecked, Probe, Target
+from envaudit.toolkit import Result, counted
 
 from . import remedies, rules
 from .canaries import Canaries

@@ -7,15 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from envaudit.audit import standin
-from envaudit.audit.context import Audit
-from envaudit.audit.trial import Trial
-from envaudit.canary.lab import side_by_side
-from envaudit.canary.proof import Proof
-from envaudit.canary.spec import AT_EXIT, Canary, Outcome, SeenBinding
-from envaudit.linker import Loaded
-from envaudit.report.records import Change, Experiment, Open, OutcomeKind, Step
-from envaudit.scenario import Scenario
+from envaudit import Audit, Canary, Change, Experiment, Open, Outcome, Scenario, Step, Trial
+from envaudit.toolkit import AT_EXIT, Loaded, OutcomeKind, Proof, SeenBinding, side_by_side, standin
 
 from .facts import Interposer, driver_for
 

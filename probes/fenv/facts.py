@@ -11,18 +11,24 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
-from envaudit.audit.context import Reader
-from envaudit.audit.target import Target
-from envaudit.audit.targets import Loading
-from envaudit.data import read_table
-from envaudit.elf import ElfError, ElfFile
-from envaudit.elf.code import Functions
-from envaudit.elf.header import PF_X, PT_LOAD
-from envaudit.host.process import pointed_at
+from envaudit import Open, Reader, Scenario, Target
 from envaudit.kernels.fenv import CALLS, function_of
-from envaudit.linker import Binding, Linker, Loaded, Process, with_later_opens
-from envaudit.linker.binding import look_up
-from envaudit.scenario import Open, Scenario
+from envaudit.toolkit import (
+    PF_X,
+    PT_LOAD,
+    Binding,
+    ElfError,
+    ElfFile,
+    Functions,
+    Linker,
+    Loaded,
+    Loading,
+    Process,
+    look_up,
+    pointed_at,
+    read_table,
+    with_later_opens,
+)
 
 LIBM = "libm.so.6"
 # Where wheels keep NVIDIA's libraries, which their packages open by path.

@@ -4,11 +4,8 @@ from __future__ import annotations
 
 import os
 
-from envaudit.audit.cause.copies import removals
-from envaudit.audit.context import Audit
-from envaudit.audit.findings import advice, remedy
-from envaudit.linker import Linker
-from envaudit.report.records import Change, Remedy
+from envaudit import Audit, Change, Remedy, new_remedy
+from envaudit.toolkit import Linker, advice, removals
 
 from .canaries import Canaries, Work
 from .facts import LIBM, Interposer, is_captured, is_fenv
@@ -42,7 +39,9 @@ def _libm_first(linker: Linker, interposer: Interposer) -> Remedy:
     libm = LIBM if linker.locate(LIBM, interposer.process.scenario) == interposer.libm else interposer.libm
     chosen = [b for b in interposer.bindings if not is_captured(b) and not is_fenv(b.symbol.name)]
     loses = f"the {functions_of(chosen)} of {interposer.name}" if chosen else ""
-    return remedy(f"Put {libm} first in LD_PRELOAD", Change("prepend-entry", "LD_PRELOAD", libm), loses=loses)
+    return new_remedy(
+        f"Put {libm} first in LD_PRELOAD", Change("prepend-entry", "LD_PRELOAD", libm), loses=loses
+    )
 
 
 def _relinking(interposer: Interposer) -> Remedy | None:

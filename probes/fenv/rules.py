@@ -8,15 +8,9 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from envaudit.audit.findings import advice, finding
-from envaudit.audit.names import stem
-from envaudit.audit.probe import Result
-from envaudit.canary.proof import Proof
+from envaudit import Cell, Culprit, Evidence, Finding, Remedy, Table, new_finding
 from envaudit.kernels.fenv import function_of
-from envaudit.linker import Binding
-from envaudit.report.records import Cell, Culprit, Evidence, Finding, Remedy, Severity, Table
-from envaudit.report.status import importance
-from envaudit.report.words import listed
+from envaudit.toolkit import Binding, Proof, Result, Severity, advice, importance, listed, stem
 
 from .canaries import Break, ConsumerRun, Contract
 from .facts import Interposer, is_captured, is_fenv, name_of
@@ -178,7 +172,7 @@ def _finding(
         text = f"{name_of(consumer)} takes {wanted} from {interposer.name}"
         evidence.append(Evidence("binding", text, consumer.path, provider.path, symbol.name, binding in bad))
     evidence += [Evidence("note", each.detail, name=function_of(each.call)) for each in breaks]
-    return finding(
+    return new_finding(
         f"fenv.{rule}",
         stem(interposer.name),
         severity,

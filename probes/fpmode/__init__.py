@@ -6,12 +6,8 @@ import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from envaudit.audit.context import Audit
-from envaudit.audit.names import family
-from envaudit.audit.probe import Probe, Result
-from envaudit.canary.lab import side_by_side
-from envaudit.report.records import Checked, Item, NotChecked
-from envaudit.report.words import counted, listed
+from envaudit import Audit, Checked, Item, NotChecked, Probe
+from envaudit.toolkit import Result, counted, family, listed, side_by_side
 
 from . import canaries, remedies, rules
 from .facts import MACHINES, Enabler, Facts, gather

@@ -7,14 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-from envaudit.audit import standin
-from envaudit.audit.findings import advice
-from envaudit.audit.inventory import Inventory
-from envaudit.canary.lab import Lab, side_by_side
-from envaudit.canary.proof import Proof
-from envaudit.canary.spec import Canary, Outcome
-from envaudit.report.records import Remedy, Step
-from envaudit.report.words import counted
+from envaudit import Canary, Outcome, Remedy, Step
+from envaudit.toolkit import Inventory, Lab, Proof, advice, counted, side_by_side, standin
 
 from .facts import Compiler, Enabler, compiler_table, with_dependencies
 

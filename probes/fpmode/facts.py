@@ -8,15 +8,17 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from envaudit.audit.context import Reader
-from envaudit.audit.inventory import Inventory, inventory_of
-from envaudit.audit.standin import dependencies_first
-from envaudit.audit.target import Target
-from envaudit.data import read_table
-from envaudit.elf import ElfError, ElfFile
-from envaudit.elf.code import Functions
-from envaudit.linker.binding import relocation_order
-from envaudit.scenario import Scenario
+from envaudit import Reader, Scenario, Target
+from envaudit.toolkit import (
+    ElfError,
+    ElfFile,
+    Functions,
+    Inventory,
+    dependencies_first,
+    inventory_of,
+    read_table,
+    relocation_order,
+)
 
 Effect = Literal["flush-to-zero", "x87 precision", "rounding", "traps", "state"]
 Certainty = Literal["certain", "likely", "possible"]

@@ -5,13 +5,8 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator, Sequence
 
-from envaudit.audit import standin
-from envaudit.audit.cause.copies import removals
-from envaudit.audit.context import Audit
-from envaudit.audit.findings import advice, package_remedies
-from envaudit.audit.inventory import Inventory
-from envaudit.canary.spec import Canary
-from envaudit.report.records import Remedy, Step
+from envaudit import Audit, Canary, Remedy, Step
+from envaudit.toolkit import Inventory, advice, package_remedies, removals, standin
 
 from .canaries import loading
 

@@ -5,12 +5,8 @@ from __future__ import annotations
 import os
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
-from envaudit.audit.findings import advice, finding
-from envaudit.audit.names import family
-from envaudit.audit.target import Target
-from envaudit.canary.proof import Proof
-from envaudit.report.records import Evidence, Finding, Remedy
-from envaudit.report.words import listed
+from envaudit import Evidence, Finding, Remedy, Target, new_finding
+from envaudit.toolkit import Proof, advice, family, listed
 
 from .canaries import CompilerTest
 from .facts import Enabler, Facts, compiler_table
@@ -62,7 +58,7 @@ def change_read(
 
 def compiler_traps(test: CompilerTest, proof: Proof) -> Finding:
     compiler, why = test.compiler, _SPURIOUS_TRAPS[test.outcome.stage or ""]
-    return finding(
+    return new_finding(
         "fpmode.compiler-traps",
         compiler.name,
         "info",
@@ -90,7 +86,7 @@ def spurious_sigfpe(
     names, flag = listed(map(os.path.basename, files), 3), compiler_table()["cures"][0][0]
     compiler = "its compiler" if files == [enabler.path] else f"the compiler of {names}"
     untried = Proof("suspected", f"not tried: {closed_because or 'that compiler is not here'}")
-    yield finding(
+    yield new_finding(
         "fpmode.spurious-sigfpe",
         family(enabler.path),
         "warning" if enabler.sure else "info",
@@ -117,7 +113,7 @@ def traps_on_load(facts: Facts, enabler: Enabler, culprit: str, proof: Proof, re
     )
     if culprit in order and not certain:
         cause += " It is loaded before main, so it is hit only where an earlier initialiser turns them on."
-    return finding(
+    return new_finding(
         "fpmode.traps-on-load",
         family(culprit),
         "error" if certain else "warning",
@@ -137,7 +133,7 @@ def _changed_on_load(
     who = os.path.basename(paths[0]) if len(paths) == 1 else f"{subject} ({len(paths)} libraries)"
     hints = "".join(_HINTS.get(effect, "") for effect in effects)
     by_link_flag = "flush-to-zero" in effects or "x87 precision" in effects
-    return finding(
+    return new_finding(
         "fpmode.changed-on-load",
         subject,
         "warning",

@@ -10,16 +10,18 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import TypeVar
 
-from envaudit.audit.cause.candidates import remedy_of
-from envaudit.audit.cause.conflicts import ConflictCase, explain_conflict
-from envaudit.audit.context import Audit, Reader
-from envaudit.audit.probe import Component, Plugin, Result
-from envaudit.audit.target import Target
-from envaudit.canary.lab import hung_on_gpu, side_by_side
-from envaudit.canary.proof import Proof
-from envaudit.canary.spec import Canary
-from envaudit.canary.survey import Conflict
-from envaudit.report.records import Checked, Finding
+from envaudit import Audit, Canary, Checked, Component, Finding, Reader, Target
+from envaudit.toolkit import (
+    Conflict,
+    ConflictCase,
+    Plugin,
+    Proof,
+    Result,
+    explain_conflict,
+    hung_on_gpu,
+    remedy_of,
+    side_by_side,
+)
 
 from . import canaries, coverage, remedies, rules
 from .api import Api, BadSetting

@@ -5,10 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 
-from envaudit.elf import ElfFile
-from envaudit.host.root import Root
-from envaudit.report.records import Change
-from envaudit.scenario import Scenario
+from envaudit import Change, Scenario
+from envaudit.toolkit import ElfFile, Root
 
 MANIFEST_LIMIT = 1 << 20
 REFUSED = "refused"

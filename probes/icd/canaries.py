@@ -7,17 +7,24 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from envaudit.audit.cause.candidates import Candidate, of_variables
-from envaudit.audit.cause.search import Absent, Attempt, search
-from envaudit.audit.components import in_order, together
-from envaudit.audit.context import Audit
-from envaudit.audit.probe import Component
-from envaudit.audit.standin import stand_in
-from envaudit.canary.proof import Proof
-from envaudit.canary.spec import Canary, Outcome
-from envaudit.canary.survey import Survey
-from envaudit.host.variables import may_change_in_canary, relevant
-from envaudit.report.records import Change, Folder, FolderFile, Setting, Step, Verdict
+from envaudit import Audit, Canary, Change, Component, Outcome, Step, stand_in
+from envaudit.toolkit import (
+    Absent,
+    Attempt,
+    Candidate,
+    Folder,
+    FolderFile,
+    Proof,
+    Setting,
+    Survey,
+    Verdict,
+    in_order,
+    may_change_in_canary,
+    of_variables,
+    relevant,
+    search,
+    together,
+)
 
 from .api import DROPPED, Api
 from .facts import Stack

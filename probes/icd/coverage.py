@@ -5,10 +5,8 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator
 
-from envaudit.audit.probe import Result
-from envaudit.canary.spec import Outcome
-from envaudit.report.records import Checked, GapKind, Item, NotChecked
-from envaudit.report.words import counted, listed
+from envaudit import Checked, Item, NotChecked, Outcome
+from envaudit.toolkit import GapKind, Result, counted, listed
 
 from .canaries import VendorSurvey, as_configured
 from .facts import Facts, Stack

@@ -6,12 +6,17 @@ import os
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from envaudit.audit.cause.candidates import remedy_of
-from envaudit.audit.cause.conflicts import ConflictCase, Explanation, keeping_all, leaving_one_out
-from envaudit.audit.context import Audit
-from envaudit.audit.findings import remedy
-from envaudit.audit.probe import Plugin
-from envaudit.report.records import Change, Folder, FolderFile, Remedy
+from envaudit import Audit, Change, Remedy, new_remedy
+from envaudit.toolkit import (
+    ConflictCase,
+    Explanation,
+    Folder,
+    FolderFile,
+    Plugin,
+    keeping_all,
+    leaving_one_out,
+    remedy_of,
+)
 
 from .canaries import NO_VENDOR, VendorSurvey
 from .facts import Stack
@@ -31,7 +36,9 @@ def for_dropped(survey: VendorSurvey, vendor: Vendor, repairs: Sequence[Vendor])
         entry, name = mended.entry, os.path.basename(mended.entry.origin)
         summary = f"Repair {name}" if vendor.path else f"Point {name} at {entry.library}"
         cures.append(
-            _tested(survey, remedy(summary, Change("write-manifest", entry.origin, entry.content)), mended)
+            _tested(
+                survey, new_remedy(summary, Change("write-manifest", entry.origin, entry.content)), mended
+            )
         )
     if vendor.path and not any(cures):
         cures.append(reinstalling(survey.audit, vendor.path))
@@ -48,7 +55,7 @@ def reinstalling(audit: Audit, path: str) -> Remedy | None:
     if (package := audit.owners.of([path])[path]) is None:
         return None
     change = Change("reinstall-package", package.name, package.manager)
-    return remedy(f"Reinstall {package.name}, with what it depends on", change)
+    return new_remedy(f"Reinstall {package.name}, with what it depends on", change)
 
 
 def plugins(stack: Stack) -> Iterator[Plugin]:

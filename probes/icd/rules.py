@@ -5,13 +5,18 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Iterator, Sequence
 
-from envaudit.audit.cause.conflicts import NOT_ESTABLISHED, ConflictCase, Explanation, failure_verb
-from envaudit.audit.findings import finding, refusal_evidence
-from envaudit.canary.proof import Proof
-from envaudit.canary.spec import Outcome
-from envaudit.linker import Failure
-from envaudit.report.records import Evidence, Finding, Remedy, Severity
-from envaudit.report.words import listed
+from envaudit import Evidence, Finding, Outcome, Remedy, new_finding
+from envaudit.toolkit import (
+    NOT_ESTABLISHED,
+    ConflictCase,
+    Explanation,
+    Failure,
+    Proof,
+    Severity,
+    failure_verb,
+    listed,
+    refusal_evidence,
+)
 
 from .api import DROPPED, REFUSED, BadSetting
 from .canaries import VendorSurvey
@@ -22,7 +27,7 @@ Remedies = Iterable[Remedy | None]
 
 
 def loader_unloadable(stack: Stack, failure: Failure, proof: Proof) -> Finding:
-    return finding(
+    return new_finding(
         f"{stack.api.name}.loader-broken",
         stack.api.soname,
         "error",
@@ -37,7 +42,7 @@ def loader_unloadable(stack: Stack, failure: Failure, proof: Proof) -> Finding:
 
 def loader_broken(stack: Stack, outcome: Outcome, proof: Proof) -> Finding:
     """For a failure that no vendor accounts for."""
-    return finding(
+    return new_finding(
         f"{stack.api.name}.loader-broken",
         stack.api.soname,
         "error",
@@ -53,7 +58,7 @@ def loader_broken(stack: Stack, outcome: Outcome, proof: Proof) -> Finding:
 
 def vendor_broken(survey: VendorSurvey, vendor: Vendor, proof: Proof, remedies: Remedies) -> Finding:
     api, outcome = survey.stack.api, survey.outcome(vendor)
-    return finding(
+    return new_finding(
         f"{api.name}.vendor-broken",
         vendor.name,
         "warning" if outcome.kind == "wrong-value" else "error",
@@ -90,7 +95,7 @@ def vendor_dropped(
     if survey.is_broken(vendor) and proof.verdict == "confirmed":
         severity, title = "error", f"{api.title} programs fail, because the loader cannot use {subject}"
     variant, cause = _why_dropped(survey, vendor)
-    return finding(
+    return new_finding(
         f"{api.name}.vendor-dropped",
         vendor.name,
         severity,
@@ -159,7 +164,7 @@ def vendor_conflict(
     labels = listed(sorted((member.label for member in case.members), key=str.lower))
     when = f"{labels} are {'both' if len(case.members) == 2 else 'all'} enabled"
     note = Evidence("note", "the loader's present order passes; a reinstall can change it")
-    return finding(
+    return new_finding(
         f"{stack.api.name}.vendor-conflict",
         case.subject,
         "error" if strikes and not silent else "warning",
@@ -184,7 +189,7 @@ def bad_setting(
 ) -> Finding:
     """For a variable that sends the loader nowhere."""
     name, labels = setting.variable, ", ".join(vendor.label for vendor in hidden)
-    return finding(
+    return new_finding(
         f"{stack.api.name}.bad-setting",
         name,
         severity,
@@ -217,7 +222,7 @@ def no_device(stack: Stack, hidden: Sequence[Vendor], proof: Proof, cure: Remedy
     cause = f"The same {api.noun}s offer a device without this setting."
     if hidden:
         cause = f"The loader does not find {listed(vendor.label for vendor in hidden)} with this setting."
-    return finding(
+    return new_finding(
         f"{api.name}.bad-setting",
         "+".join(names),
         "warning" if proof.verdict == "confirmed" and not chosen else "info",

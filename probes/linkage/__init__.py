@@ -8,12 +8,8 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from envaudit.audit.context import Audit
-from envaudit.audit.probe import Probe, Result
-from envaudit.audit.target import Target
-from envaudit.canary.lab import side_by_side
-from envaudit.report.records import Checked, Finding, Item, NotChecked
-from envaudit.report.words import counted, listed
+from envaudit import Audit, Checked, Finding, Item, NotChecked, Probe, Target
+from envaudit.toolkit import Result, counted, listed, side_by_side
 
 from . import canaries, remedies, rules
 from .facts import Facts, gather

@@ -7,14 +7,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from envaudit.audit import standin
-from envaudit.audit.cause.copies import copy_loaded
-from envaudit.audit.context import Audit
-from envaudit.audit.trial import Trial
-from envaudit.canary.spec import Canary, Outcome
-from envaudit.linker import Linker
-from envaudit.report.records import Change, Finding, Step
-from envaudit.scenario import Open, Scenario
+from envaudit import Audit, Canary, Change, Finding, Open, Outcome, Scenario, Step, Trial
+from envaudit.toolkit import Linker, copy_loaded, standin
 
 from .facts.cases import Case
 from .facts.conflicts import Duplicate, Resized

@@ -8,13 +8,19 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Literal, NamedTuple
 
-from envaudit.audit.cause.candidates import remedy_of
-from envaudit.audit.cause.copies import Copy, is_local, preloading, redirections
-from envaudit.audit.findings import advice, command, remedy
-from envaudit.linker import Linker
-from envaudit.report.records import Change, Package, Remedy
-from envaudit.report.words import listed
-from envaudit.scenario import Environment, Open, Scenario
+from envaudit import Change, Open, Package, Remedy, Scenario, new_remedy
+from envaudit.toolkit import (
+    Copy,
+    Environment,
+    Linker,
+    advice,
+    command,
+    is_local,
+    listed,
+    preloading,
+    redirections,
+    remedy_of,
+)
 
 from .facts.cases import Case
 from .facts.conflicts import Duplicate, duplicates_in
@@ -93,7 +99,7 @@ def _redirections(linker: Linker, fault: Fault) -> list[Remedy]:
         symptom.name,
         [good.path] if good and good.can_be_used else [],
         machine=symptom.case.machine,
-        cures=lambda changes: _cures(linker, fault, _Offer(remedy("", *changes))),
+        cures=lambda changes: _cures(linker, fault, _Offer(new_remedy("", *changes))),
         while_older=symptom.path if too_old else None,
     )
     # A library that is merely off the search path has no other copy to be preloaded ahead of.
@@ -117,7 +123,7 @@ def _tunable(scenario: Scenario, setting: str, loses: str = "") -> _Offer:
     old = [entry for entry in scenario.env.entries("GLIBC_TUNABLES") if entry.startswith(f"{name}=")]
     changes = [Change("remove-entry", "GLIBC_TUNABLES", entry) for entry in old]
     changes.append(Change("prepend-entry", "GLIBC_TUNABLES", setting))
-    return _Offer(remedy(f"Set GLIBC_TUNABLES={setting}", *changes, loses=loses))
+    return _Offer(new_remedy(f"Set GLIBC_TUNABLES={setting}", *changes, loses=loses))
 
 
 def placed(offer: Remedy, case: Case, outside: Environment | None) -> Remedy:
@@ -180,4 +186,4 @@ def lasting(symptom: Symptom, owners: Mapping[str, Package | None]) -> Iterator[
 
 def _managed(kind: Literal["update-package", "reinstall-package"], package: Package) -> Remedy:
     summary = f"{kind.removesuffix('-package').capitalize()} {package.name} ({package.manager})"
-    return remedy(summary, Change(kind, package.name, package.manager))
+    return new_remedy(summary, Change(kind, package.name, package.manager))

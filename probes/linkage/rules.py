@@ -7,13 +7,18 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from envaudit.audit.findings import advice, finding, refusal_evidence
-from envaudit.audit.names import stable
-from envaudit.audit.target import Target
-from envaudit.canary.demangle import demangle, without_parameters
-from envaudit.linker import Failure, Loaded
-from envaudit.report.records import Evidence, Finding, Remedy
-from envaudit.report.words import counted, listed
+from envaudit import Evidence, Finding, Remedy, Target, new_finding
+from envaudit.toolkit import (
+    Failure,
+    Loaded,
+    advice,
+    counted,
+    demangle,
+    listed,
+    refusal_evidence,
+    stable,
+    without_parameters,
+)
 
 from .facts import Replaced, StaleCache
 from .facts.conflicts import Duplicate, Resized
@@ -45,7 +50,7 @@ def load_failure(fault: Fault, remedies: Iterable[Remedy | None]) -> Finding:
     if len(fault.symptoms) > _FILES_NAMED:
         count = len({each.case.name for each in fault.symptoms})
         evidence.append(Evidence("note", f"it breaks {counted(count, 'file')} in all"))
-    found = finding(
+    found = new_finding(
         f"linkage.{symptom.rule}",
         min(stable(each.name) for each in fault.symptoms),
         fault.severity,
@@ -77,7 +82,7 @@ def duplicate(worst: Duplicate, found: Sequence[Duplicate], remedies: Iterable[R
         users = listed(dict.fromkeys(os.path.basename(binding.consumer.path) for binding in captures), 2)
         count = counted(len({binding.symbol.name for binding in captures}), "symbol")
         cause = f"{users} should get {count} from {loser.path}, but {winner.path} comes first in the lookup."
-    return finding(
+    return new_finding(
         "linkage.duplicate-library",
         worst.name,
         "warning" if worst.alarming else "info",
@@ -102,7 +107,7 @@ def resized(found: Sequence[Resized]) -> Finding:
         sizes = f"{each.copy.size} bytes in {each.case.label}, and {each.size} in the library"
         text = f"{each.copy.name} has {sizes}"
         evidence.append(Evidence("binding", text, each.program, library.path, each.copy.name, bad=True))
-    return finding(
+    return new_finding(
         "linkage.resized-variable",
         stable(library.name),
         "warning",
@@ -127,7 +132,7 @@ def stale_cache(cache: StaleCache | None, ldconfig: Remedy) -> Iterator[Finding]
         return
     notes = [f"{path} is in the cache, and does not exist" for path in cache.gone]
     notes += [f"{path} is in a folder of ld.so.conf, and not in the cache" for path in cache.unlisted]
-    yield finding(
+    yield new_finding(
         "linkage.stale-cache",
         os.path.basename(cache.path),
         "info",
@@ -145,7 +150,7 @@ def replaced_files(target: Target, replaced: Replaced | None) -> Iterator[Findin
         return
     names = listed((os.path.basename(file.path) for file in files), 2)
     state = "replaced" if replaced.upgraded else "deleted"
-    yield finding(
+    yield new_finding(
         "linkage.replaced-library",
         os.path.basename(replaced.executable),
         # Runtimes unpack a library, load it and delete it, all on purpose.

@@ -7,14 +7,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from envaudit.audit.context import Audit
-from envaudit.audit.inventory import inventory_of
-from envaudit.audit.probe import Component, Probe, Result
-from envaudit.audit.target import Target
-from envaudit.canary.lab import Lab, side_by_side
-from envaudit.canary.proof import Proof
-from envaudit.report.records import Cell, Checked, GapKind, Item, NotChecked, Table
-from envaudit.report.words import listed
+from envaudit import Audit, Cell, Checked, Component, Item, NotChecked, Probe, Table, Target
+from envaudit.toolkit import GapKind, Lab, Proof, Result, inventory_of, listed, side_by_side
 
 from . import remedies, rules
 from .canaries import Results, canary, compile_all, prove

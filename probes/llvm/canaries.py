@@ -6,10 +6,8 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
-from envaudit.canary.lab import Lab, side_by_side
-from envaudit.canary.proof import Proof, experiment
-from envaudit.canary.spec import AT_EXIT, Canary, Outcome
-from envaudit.report.records import Step
+from envaudit import Canary, Outcome, Step
+from envaudit.toolkit import AT_EXIT, Lab, Proof, experiment, side_by_side
 
 from .facts import CASES, Case, Llvm
 

@@ -8,18 +8,20 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from envaudit.audit import standin
-from envaudit.audit.context import Reader
-from envaudit.audit.inventory import Inventory, exports_any, inventory_of
-from envaudit.audit.names import stable
-from envaudit.audit.target import Target
-from envaudit.audit.targets.wrapper import find_program
-from envaudit.data import read_table
-from envaudit.elf import ElfError, ElfFile
-from envaudit.elf.header import PF_X
-from envaudit.elf.llvm import llvm_version
-from envaudit.report.records import NotChecked
-from envaudit.scenario import Open, Scenario
+from envaudit import NotChecked, Open, Reader, Scenario, Target
+from envaudit.toolkit import (
+    PF_X,
+    ElfError,
+    ElfFile,
+    Inventory,
+    exports_any,
+    find_program,
+    inventory_of,
+    llvm_version,
+    read_table,
+    stable,
+    standin,
+)
 
 BACK_ENDS = ("NVPTX", "AMDGPU")
 _INITIALISERS = {f"LLVMInitialize{name}Target": name for name in BACK_ENDS}

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from envaudit.audit.findings import advice
-from envaudit.report.records import Remedy
-from envaudit.report.words import listed
+from envaudit import Remedy
+from envaudit.toolkit import advice, listed
 
 from .facts import Case
 

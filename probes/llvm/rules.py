@@ -5,11 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Sequence
 
-from envaudit.audit.findings import finding
-from envaudit.audit.target import Target
-from envaudit.canary.proof import Proof
-from envaudit.report.records import Evidence, Finding, Remedy
-from envaudit.report.words import listed
+from envaudit import Evidence, Finding, Remedy, Target, new_finding
+from envaudit.toolkit import Proof, listed
 
 from .facts import CASES, Case, Llvm
 from .remedies import newer_release
@@ -29,7 +26,7 @@ def int128_defect(
     causes = "; ".join(dict.fromkeys(case.cause for case in failed))
     in_use = any(case.back_end in llvm.used_for for case in failed)
     release = f"LLVM {llvm.version}" if llvm.version else "LLVM"
-    return finding(
+    return new_finding(
         "llvm.int128-defect",
         llvm.subject,
         "warning" if in_use else "info",

@@ -7,8 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
-from envaudit.audit.probe import Probe
-from envaudit.report.records import Finding
+from envaudit import Finding, Probe
 
 from .. import icd
 from ..icd.canaries import VendorSurvey

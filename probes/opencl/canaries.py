@@ -5,11 +5,8 @@ from __future__ import annotations
 import os
 from dataclasses import replace
 
-from envaudit.audit.context import Audit
-from envaudit.canary.proof import Proof
-from envaudit.canary.spec import Canary
-from envaudit.report.records import Step
-from envaudit.report.words import listed
+from envaudit import Audit, Canary, Step
+from envaudit.toolkit import Proof, listed
 
 from ..icd.canaries import VendorSurvey, as_configured, listing, step, with_only
 from ..icd.facts import Stack

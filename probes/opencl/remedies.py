@@ -4,11 +4,8 @@ from __future__ import annotations
 
 import os
 
-from envaudit.audit.cause.candidates import remedy_of
-from envaudit.audit.context import Audit
-from envaudit.audit.findings import command, remedy
-from envaudit.report.records import Change, Remedy
-from envaudit.report.words import listed
+from envaudit import Audit, Change, Remedy, new_remedy
+from envaudit.toolkit import command, listed, remedy_of
 
 from ..icd.canaries import listing, with_only
 from .canaries import through_blind_loader
@@ -29,7 +26,9 @@ def for_disagreement(audit: Audit, disagreement: Disagreement) -> Remedy | None:
     if not (entries := [vendor.entry for vendor in disagreement.additions]):
         return None
     summary = f"Add {listed(os.path.basename(entry.origin) for entry in entries)} to {disagreement.folder}"
-    untested = remedy(summary, *(Change("write-manifest", entry.origin, entry.content) for entry in entries))
+    untested = new_remedy(
+        summary, *(Change("write-manifest", entry.origin, entry.content) for entry in entries)
+    )
     afterwards = with_only(audit, blind, [*blind.usable, *disagreement.additions])
     return audit.lab.try_remedy(untested, listing(blind.api, afterwards) if afterwards.gpu else afterwards)
 

@@ -4,10 +4,8 @@ from __future__ import annotations
 
 import os
 
-from envaudit.audit.findings import finding
-from envaudit.canary.proof import Proof
-from envaudit.report.records import Evidence, Finding, Remedy
-from envaudit.report.words import listed
+from envaudit import Evidence, Finding, Remedy, new_finding
+from envaudit.toolkit import Proof, listed
 
 from ..icd.facts import Stack
 from ..icd.facts.vendors import Vendor
@@ -19,7 +17,7 @@ def cache_unusable(
     stack: Stack, pocl: Vendor, cache: ClosedCache, proof: Proof, cure: Remedy | None
 ) -> Finding:
     obstacle = f"{cache.obstacle} cannot be written" if cache.folder else "that is no folder's name"
-    return finding(
+    return new_finding(
         "opencl.cache-unusable",
         "pocl",
         "warning",
@@ -39,7 +37,7 @@ def loaders_disagree(disagreement: Disagreement, proof: Proof, cure: Remedy | No
     self_sufficient = blind.usable and not any(vendor.gpu or not vendor.entry.manifest for vendor in missed)
     role = "which programs use" if disagreement.blind_wins else "which programs do not use now"
     labels = listed(vendor.label for vendor in missed)
-    return finding(
+    return new_finding(
         "opencl.loaders-disagree",
         f"{blind.discovery.maker.lower()}:{'+'.join(sorted(vendor.name for vendor in missed))}",
         "warning" if disagreement.blind_wins and not self_sufficient else "info",
@@ -77,7 +75,7 @@ def _why_missed(disagreement: Disagreement, vendor: Vendor) -> str:
 
 def known_conflict(stack: Stack, pair: KnownPair, proof: Proof, remedies: list[Remedy]) -> Finding:
     notes = f"AMD GPUs here: {listed(pair.gpus) or 'none'}", pair.row["source"]
-    return finding(
+    return new_finding(
         "opencl.known-conflict",
         pair.row["name"],
         "error" if pair.affected else "info",

@@ -6,12 +6,8 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from envaudit.audit.context import Audit
-from envaudit.audit.names import stable
-from envaudit.audit.probe import Component, Probe, Result
-from envaudit.audit.target import Target
-from envaudit.report.records import Checked, Finding, Item, NotChecked
-from envaudit.report.words import counted
+from envaudit import Audit, Checked, Component, Finding, Item, NotChecked, Probe, Target
+from envaudit.toolkit import Result, counted, stable
 
 from . import canaries, remedies, rules
 from .facts import MASK, Clash, Facts, gather

@@ -5,14 +5,8 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 
-from envaudit.audit import standin
-from envaudit.audit.target import Target
-from envaudit.audit.trial import Trial
-from envaudit.canary.spec import Canary
-from envaudit.elf import ElfFile
-from envaudit.linker import Linker, Loaded, Process
-from envaudit.report.records import Step
-from envaudit.scenario import Scenario
+from envaudit import Canary, Scenario, Step, Target, Trial
+from envaudit.toolkit import ElfFile, Linker, Loaded, Process, standin
 
 from .facts import (
     GNU_FORK,

@@ -9,14 +9,21 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from envaudit.audit.context import Reader
-from envaudit.audit.inventory import Inventory, exports_any, imported_by, inventory_of
-from envaudit.audit.names import is_tagged_module, stable
-from envaudit.audit.target import Target
-from envaudit.audit.targets.by_hand import is_named_in_source
-from envaudit.elf import ElfError, ElfFile
-from envaudit.linker import Loaded, Process
-from envaudit.report.records import NotChecked, Severity
+from envaudit import NotChecked, Reader, Target
+from envaudit.toolkit import (
+    ElfError,
+    ElfFile,
+    Inventory,
+    Loaded,
+    Process,
+    Severity,
+    exports_any,
+    imported_by,
+    inventory_of,
+    is_named_in_source,
+    is_tagged_module,
+    stable,
+)
 
 MASK = "KMP_DUPLICATE_LIB_OK"
 GNU_FORK, KMP_FORK, THREAD_NUMBER = "GOMP_parallel", "__kmpc_fork_call", "omp_get_thread_num"

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-from envaudit.audit.cause.copies import preloading, removals
-from envaudit.audit.findings import advice
-from envaudit.linker import Linker
-from envaudit.report.records import Remedy
+from envaudit import Remedy
+from envaudit.toolkit import Linker, advice, preloading, removals
 
 from .facts import Clash, is_bare, remaining_clash, uses_in
 

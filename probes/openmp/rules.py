@@ -6,12 +6,8 @@ import os
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from envaudit.audit.findings import finding
-from envaudit.audit.target import Target
-from envaudit.canary.proof import experiment
-from envaudit.canary.spec import Outcome
-from envaudit.report.records import Evidence, Finding, Remedy
-from envaudit.report.words import listed
+from envaudit import Evidence, Finding, Outcome, Remedy, Target, new_finding
+from envaudit.toolkit import experiment, listed
 
 from .facts import MASK, THREAD_NUMBER, Clash
 
@@ -38,7 +34,7 @@ def suspicion(target: Target, clash: Clash, remedies: Sequence[Remedy]) -> Findi
     else:
         title = f"The parallel regions of {os.path.basename(consumers[0])} are split between {_names(clash)}"
     condition = _CONDITIONS[clash.condition].format(os.path.basename(clash.unopened))
-    return finding(
+    return new_finding(
         "openmp.duplicate-runtime" if clash.is_duplicate else "openmp.split-runtime",
         clash.subject,
         clash.severity,

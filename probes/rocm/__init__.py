@@ -6,13 +6,8 @@ from collections.abc import Callable, Generator, Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from envaudit.audit.context import Audit
-from envaudit.audit.probe import Component, Probe, Result
-from envaudit.audit.target import Target
-from envaudit.audit.trial import Trial
-from envaudit.canary.spec import Canary, Outcome
-from envaudit.host.isolation import in_job
-from envaudit.report.records import Finding, NotChecked
+from envaudit import Audit, Canary, Component, Finding, NotChecked, Outcome, Probe, Target, Trial
+from envaudit.toolkit import Result, in_job
 
 from . import coverage, remedies, rules
 from .canaries import Canaries, link_device_libraries

@@ -6,13 +6,8 @@ import os
 from dataclasses import dataclass, replace
 from typing import Any
 
-from envaudit.audit import standin
-from envaudit.audit.context import Reader
-from envaudit.audit.trial import Trial
-from envaudit.canary.spec import Canary
-from envaudit.linker import Loaded, with_later_opens
-from envaudit.report.records import Step
-from envaudit.scenario import Scenario
+from envaudit import Canary, Reader, Scenario, Step, Trial
+from envaudit.toolkit import Loaded, standin, with_later_opens
 
 from .facts import Facts
 from .facts.code import BITCODE_VARIABLE, Toolchain

@@ -5,10 +5,8 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator, Sequence
 
-from envaudit.audit.probe import Result
-from envaudit.canary.spec import Canary, Outcome
-from envaudit.report.records import Checked, GapKind, Item, NotChecked
-from envaudit.report.words import counted, listed
+from envaudit import Canary, Checked, Item, NotChecked, Outcome
+from envaudit.toolkit import GapKind, Result, counted, listed
 
 from .facts import Facts
 from .facts.code import Code, Toolchain

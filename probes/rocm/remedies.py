@@ -5,14 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from envaudit.audit.cause.candidates import remedy_of
-from envaudit.audit.cause.copies import redirections
-from envaudit.audit.context import Reader
-from envaudit.audit.findings import advice, remedy
-from envaudit.host.isolation import in_job
-from envaudit.linker import Loaded
-from envaudit.report.records import Change, Remedy
-from envaudit.report.words import listed
+from envaudit import Change, Reader, Remedy, new_remedy
+from envaudit.toolkit import Loaded, advice, in_job, listed, redirections, remedy_of
 
 from .facts import Facts, isa
 from .facts.code import BITCODE_VARIABLE, Code, Toolchain
@@ -36,7 +30,7 @@ def respell_override(facts: Facts, name: str) -> Remedy | None:
 
 def override_only(gpus: Sequence[Gpu], value: str) -> Remedy:
     names = [f"{OVERRIDE}_{gpu.node.number}" for gpu in gpus]
-    return remedy(
+    return new_remedy(
         f"Override only the GPUs that it fits, with {listed(names)} in place of {OVERRIDE}",
         Change("unset-variable", OVERRIDE),
         *(Change("set-variable", name, value) for name in names),
@@ -53,7 +47,7 @@ def show_gpus(facts: Facts, view: View, *, unallocated: bool, for_nvidia: bool) 
         return unset(name)
     every = ",".join(map(str, range(view.choices)))
     change = Change("set-variable", "HIP_VISIBLE_DEVICES", every)
-    return remedy(f"Set HIP_VISIBLE_DEVICES={every}, which HIP reads in its place", change)
+    return new_remedy(f"Set HIP_VISIBLE_DEVICES={every}, which HIP reads in its place", change)
 
 
 def use_other_code(view: View, code: Code) -> Iterator[Remedy]:
@@ -70,13 +64,15 @@ def use_other_code(view: View, code: Code) -> Iterator[Remedy]:
         name = gpu.override or (OVERRIDE if alike else f"{OVERRIDE}_{gpu.node.number}")
         change = Change("set-variable", name, isa.as_override(relative))
         summary = f"Have it pass for a {relative}: set {name}={change.value}"
-        yield remedy(summary, change, loses="AMD's support")
+        yield new_remedy(summary, change, loses="AMD's support")
     served = ",".join(str(number) for number, each in enumerate(view.gpus) if each not in gpus)
     # Where a list is set already, its numbers are not those of this view.
     if served and not view.filtered:
         lost = listed(sorted({each.isa.processor for each in gpus if each.isa}))
         change = Change("set-variable", "HIP_VISIBLE_DEVICES", served)
-        yield remedy(f"Use only the other GPUs: set {change.subject}={served}", change, loses=f"the {lost}")
+        yield new_remedy(
+            f"Use only the other GPUs: set {change.subject}={served}", change, loses=f"the {lost}"
+        )
 
 
 def other_device_libraries(chain: Toolchain, processor: str) -> Iterator[Remedy]:

@@ -6,12 +6,20 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from envaudit.audit.findings import advice, command, finding, refusal_evidence
-from envaudit.canary.spec import Canary, Outcome, telling_frame
-from envaudit.host.isolation import in_job
-from envaudit.linker import Failure, Loaded
-from envaudit.report.records import Evidence, Finding, Remedy, Severity
-from envaudit.report.words import counted, listed, shell_word
+from envaudit import Canary, Evidence, Finding, Outcome, Remedy, new_finding
+from envaudit.toolkit import (
+    Failure,
+    Loaded,
+    Severity,
+    advice,
+    command,
+    counted,
+    in_job,
+    listed,
+    refusal_evidence,
+    shell_word,
+    telling_frame,
+)
 
 from . import remedies
 from .facts import Facts, isa
@@ -58,7 +66,7 @@ def _driver_not_loaded(machine: Machine, module: Module) -> Finding:
         f"1002:{card.device_id:04x} at {card.address} is bound to {card.driver or 'no driver'}"
         for card in machine.cards
     )
-    return finding(
+    return new_finding(
         "rocm.driver-not-loaded",
         "amdgpu",
         "info" if too_old else "error",
@@ -94,7 +102,7 @@ def _nodes_missing(machine: Machine) -> Finding | None:
         return None
     pass_in = advice(f"Start the container with --device {KFD} --device /dev/dri")
     remake = command("Have udev make the nodes again", "sudo udevadm trigger --action=add")
-    return finding(
+    return new_finding(
         "rocm.device-access",
         "missing",
         # Render nodes alone are what a container gets for graphics or video.
@@ -115,7 +123,7 @@ def _nodes_closed(machine: Machine) -> Finding | None:
         line = f'sudo usermod -aG {shell_word(",".join(groups))} "$USER"'
         fix = command(f"Join {listed(groups)}, then log in again", line)
     which = "every" if machine.usable else "the"
-    return finding(
+    return new_finding(
         "rocm.device-access",
         "denied",
         "info" if machine.usable else "error",
@@ -133,7 +141,7 @@ def malformed_overrides(facts: Facts) -> Iterator[Finding]:
     in_force = {override_of(node, facts.env) for node in facts.machine.given}
     for name, value in sorted(facts.env.items()):
         if re.fullmatch(rf"{OVERRIDE}(_[0-9]+)?", name) and isa.parse_override(value) is None:
-            yield finding(
+            yield new_finding(
                 "rocm.override-malformed",
                 name,
                 "error" if name in in_force else "info",
@@ -156,7 +164,7 @@ def wrong_overrides(facts: Facts) -> Iterator[Finding]:
         value, real = facts.env[name], listed(dict.fromkeys(str(gpu.node.gfx) for gpu in gpus))
         certain = any(gpu.is_dangerous for gpu in gpus)
         fitting = [gpu for gpu in facts.view.gpus if gpu.override == name and gpu not in gpus]
-        yield finding(
+        yield new_finding(
             "rocm.override-wrong",
             name,
             "error" if certain and facts.view.gpus[0] in gpus else "warning",
@@ -191,7 +199,7 @@ def devices_hidden(facts: Facts, view: View) -> Finding:
         effect = f"The list ends at its first invalid entry, and has {choices}."
     for_nvidia = name.startswith("CUDA") and facts.machine.has_nvidia
     unallocated = in_job(facts.env) and value in ("", "-1", "NoDevFiles")
-    return finding(
+    return new_finding(
         "rocm.devices-hidden",
         name,
         "info" if unallocated or (for_nvidia and facts.target.kind == "host") else "warning",
@@ -205,7 +213,7 @@ def devices_hidden(facts: Facts, view: View) -> Finding:
 
 def unloadable(facts: Facts, stack: Stack, library: Loaded, failure: Failure) -> Finding:
     """Its bad edges let the scan merge it with what `linkage` reports."""
-    return finding(
+    return new_finding(
         "rocm.library-unloadable",
         str(role_of(library.path)),
         "error",
@@ -229,7 +237,7 @@ def mixed_releases(facts: Facts, stack: Stack, fixes: Iterable[Remedy]) -> Findi
     else:
         title = f"One process mixes ROCm {listed(dict.fromkeys(map(str, releases.values())))}"
         cause = "ROCm's libraries keep their names across releases, but are built and tested as a set."
-    return finding(
+    return new_finding(
         "rocm.mixed-releases",
         subject,
         "warning",
@@ -259,7 +267,7 @@ def bitcode_missing(facts: Facts, chain: Toolchain) -> Finding | None:
     else:
         return None
     install = advice(f"Install a rocm-device-libs that knows {processor}")
-    return finding(
+    return new_finding(
         "rocm.bitcode-missing",
         chain.variable or "device-libraries",
         "error",
@@ -281,7 +289,7 @@ def bitcode_too_new(facts: Facts, chain: Toolchain, outcome: Outcome) -> Finding
         return None
     age = f"LLVM {chain.llvm}" if folder.are_newer_than(chain.llvm) else "older"
     install = advice("Install rocm-device-libs and the compiler from one ROCm release")
-    return finding(
+    return new_finding(
         "rocm.bitcode-too-new",
         chain.variable or "device-libraries",
         "error",
@@ -298,7 +306,7 @@ def bitcode_too_new(facts: Facts, chain: Toolchain, outcome: Outcome) -> Finding
 def compile_fails(facts: Facts, stack: Stack, canary: Canary, outcome: Outcome) -> Finding:
     role, no_comgr = canary.steps[0].driver, stack.first("comgr") is None
     cause = "HIP opens libamd_comgr to compile and to load code, and the loader finds none."
-    return finding(
+    return new_finding(
         "rocm.compile-fails",
         role,
         _compiler_severity(facts, canary),
@@ -314,7 +322,7 @@ def compile_fails(facts: Facts, stack: Stack, canary: Canary, outcome: Outcome) 
 def gpu_unsupported(facts: Facts, stack: Stack, canary: Canary, outcome: Outcome) -> Finding:
     """For a compiler that fails for this GPU, and works for the common target."""
     processor = canary.steps[0].arguments["target"]
-    return finding(
+    return new_finding(
         "rocm.gpu-unsupported",
         processor,
         _compiler_severity(facts, canary),
@@ -331,7 +339,7 @@ def runtime_fails(facts: Facts, stack: Stack, canary: Canary, outcome: Outcome) 
     """For a failed start of the HSA runtime, or a failed launch with HIP."""
     role, wrong = canary.steps[0].driver, outcome.kind == "wrong-value"
     title = "The HSA runtime does not start" if role == "hsa" else "HIP cannot run a kernel"
-    return finding(
+    return new_finding(
         "rocm.init-fails" if role == "hsa" else "rocm.launch-fails",
         role,
         "warning" if wrong else "error",
@@ -383,7 +391,7 @@ def no_code_object(facts: Facts, codes: Sequence[Code], hip: Loaded | None) -> I
     doubt = _fallback(facts, hip.path if hip else readable[0].path, gpus, first)
     isas = listed(sorted({str(gpu.isa) for gpu in gpus}))
     rebuild = advice(f"Get a build for this GPU, or rebuild with --offload-arch={','.join(_names(gpus))}")
-    yield finding(
+    yield new_finding(
         "rocm.no-code-object",
         "+".join(_names(gpus)),
         "info" if doubt else _severity(facts.view, gpus, "error" if vital else "warning"),
@@ -405,7 +413,7 @@ def no_rocblas_data(facts: Facts, library: str, other_copies: Iterable[Remedy]) 
         return
     doubt, variable = _fallback(facts, library, gpus, data), DATA_VARIABLE in facts.env
     held = f"kernels for {listed(data.targets, 8)}" if data.targets else "no kernels at all"
-    yield finding(
+    yield new_finding(
         "rocm.no-rocblas-data",
         "+".join(_names(gpus)),
         "info" if doubt else _severity(facts.view, gpus, "error"),

@@ -6,12 +6,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from envaudit.audit.context import Audit
-from envaudit.audit.findings import advice, package_remedies
-from envaudit.audit.probe import Component, Probe, Result
-from envaudit.audit.target import Target
-from envaudit.canary.spec import Outcome
-from envaudit.report.records import Checked, Finding, Item, NotChecked, Step
+from envaudit import Audit, Checked, Component, Finding, Item, NotChecked, Outcome, Probe, Step, Target
+from envaudit.toolkit import Result, advice, package_remedies
 
 from . import remedies, rules
 from .canaries import CONTROL, MATH, PATIENCE, Fault, Plan, ahead_of_time, narrow_down, unknown_gpu

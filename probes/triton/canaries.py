@@ -6,12 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from envaudit.audit.trial import Trial
-from envaudit.canary.lab import Lab, hung_on_gpu, side_by_side
-from envaudit.canary.spec import Canary, Outcome
-from envaudit.report.records import Step
-from envaudit.report.words import listed
-from envaudit.scenario import Scenario
+from envaudit import Canary, Outcome, Scenario, Step, Trial
+from envaudit.toolkit import Lab, hung_on_gpu, listed, side_by_side
 
 from .facts import COMMON_AMD, COMMON_NVIDIA
 

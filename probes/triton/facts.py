@@ -8,16 +8,8 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from envaudit.audit.context import Reader
-from envaudit.audit.target import Target
-from envaudit.audit.targets.wrapper import find_program
-from envaudit.elf import bitcode
-from envaudit.elf.llvm import llvm_version
-from envaudit.host import devices, kfd, python
-from envaudit.host.packages import pip
-from envaudit.host.root import Root
-from envaudit.linker import Failure
-from envaudit.scenario import Scenario
+from envaudit import Reader, Scenario, Target
+from envaudit.toolkit import Failure, Root, bitcode, devices, find_program, kfd, llvm_version, pip, python
 
 LIBDEVICE_VARIABLE = "TRITON_LIBDEVICE_PATH"
 COMMON_AMD, COMMON_NVIDIA = "hip:gfx90a", "cuda:90"

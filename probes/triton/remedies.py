@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from envaudit.audit.cause.candidates import remedy_of
-from envaudit.report.records import Change, Remedy
+from envaudit import Change, Remedy
+from envaudit.toolkit import remedy_of
 
 from .canaries import Fault
 from .facts import LIBDEVICE_VARIABLE, Bitcode, Facts, Install

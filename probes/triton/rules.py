@@ -5,12 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Mapping, Sequence
 
-from envaudit.audit.findings import finding, refusal_evidence
-from envaudit.canary.proof import Proof, experiment
-from envaudit.canary.spec import Canary, Outcome, telling_frame
-from envaudit.data import read_table
-from envaudit.elf.bitcode import llvm_major
-from envaudit.report.records import Finding, Remedy
+from envaudit import Canary, Finding, Outcome, Remedy, new_finding
+from envaudit.toolkit import Proof, experiment, llvm_major, read_table, refusal_evidence, telling_frame
 
 from .canaries import Fault, shown
 from .facts import Bitcode, Install
@@ -50,7 +46,7 @@ def bad_bitcode(install: Install, file: Bitcode, remedies: Iterable[Remedy] = ()
         cause = f"{file.name} was written by {file.producer}, and Triton reads it with LLVM {install.llvm}. "
         cause += "LLVM reads older bitcode, but not newer. Plain arithmetic needs none of it."
         proof = Proof("suspected", "only a compilation shows whether the file uses anything new")
-    return finding(
+    return new_finding(
         _bitcode_rule(file),
         file.backend,
         "error" if file.damage else "warning",
@@ -67,7 +63,7 @@ def readable_bitcode(install: Install, file: Bitcode, canary: Canary, outcome: O
     """For a suspect file that a passed canary has linked."""
     proof = Proof("cleared", experiments=(experiment(canary.label, "trial", [outcome]),))
     rule, title = _bitcode_rule(file), f"{install.label} can read {file.name}"
-    return finding(rule, file.backend, "info", proof, title, target=install.target, files=[file.path])
+    return new_finding(rule, file.backend, "info", proof, title, target=install.target, files=[file.path])
 
 
 def _bitcode_rule(file: Bitcode) -> str:
@@ -106,7 +102,7 @@ def fails(install: Install, fault: Fault, file: Bitcode | None, remedies: Iterab
         stage = _STAGES.get(outcome.stage or "", f'the stage "{outcome.stage}"')
         explanation = f"It fails in {stage}. {explanation}"
     suspects = [file.path] if file else _files_at_work(outcome)
-    return finding(
+    return new_finding(
         rule,
         subject,
         "error",

@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import partial
 from pathlib import Path
 
-from envaudit.audit.probe import Probe
+from envaudit import Probe
 
 from .. import icd
 from .facts import API, gather

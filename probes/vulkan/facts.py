@@ -10,11 +10,8 @@ import os
 from collections.abc import Iterator
 from dataclasses import replace
 
-from envaudit.audit.context import Reader
-from envaudit.audit.target import Target
-from envaudit.elf import ElfFile
-from envaudit.report.records import Change
-from envaudit.scenario import Scenario
+from envaudit import Change, Reader, Scenario, Target
+from envaudit.toolkit import ElfFile
 
 from ..icd.api import Api, BadSetting, Discovery, Entry, Flaw
 from ..icd.facts import Facts, gather_api

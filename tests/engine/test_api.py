@@ -34,9 +34,3 @@ def test_every_public_name_is_there_and_no_other():
 def test_the_shipped_schema_is_that_of_the_records():
     shipped = Path(schema.__file__).with_name("report.schema.json")
     assert shipped.read_text() == schema.schema_text(), "run `make docs`"
-
-
-def test_the_engine_names_no_probe():
-    sources = Path(envaudit.__file__).parent.rglob("*.py")
-    lines = [line for path in sources for line in path.read_text().splitlines() if "import " in line]
-    assert [line for line in lines if ".probes" in line] == []

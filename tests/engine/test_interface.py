@@ -8,7 +8,7 @@ from pathlib import Path
 import typer.main
 
 import envaudit
-from envaudit import api
+from envaudit import api, toolkit
 from envaudit.audit import registry
 from envaudit.audit.pages import all_pages
 from envaudit.cli.app import build_app
@@ -29,6 +29,7 @@ def command_line():
 
 
 def python_names():
+    yield from (f"python toolkit.{name}" for name in vars(toolkit) if not name.startswith("_"))
     for name in api.__all__:
         yield f"python {name}"
         value = getattr(envaudit, name)

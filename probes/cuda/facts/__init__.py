@@ -4,10 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from envaudit.audit.context import Reader
-from envaudit.audit.target import Target
-from envaudit.elf import ElfFile
-from envaudit.host.user import current_user, invoking_user
+from envaudit import Reader, Target
+from envaudit.toolkit import ElfFile, current_user, invoking_user
 
 from . import code, libraries, mixes
 from .driver import Lookup, lookups_of

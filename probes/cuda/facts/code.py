@@ -9,12 +9,17 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
 
-from envaudit.audit.cause.copies import copy_loaded
-from envaudit.audit.context import Reader
-from envaudit.audit.target import Target
-from envaudit.elf import ElfError, ElfFile
-from envaudit.elf.fatbin import Code, Fatbin, read_fatbins, toolkit_release
-from envaudit.linker import Linker
+from envaudit import Reader, Target
+from envaudit.toolkit import (
+    Code,
+    ElfError,
+    ElfFile,
+    Fatbin,
+    Linker,
+    copy_loaded,
+    read_fatbins,
+    toolkit_release,
+)
 
 from . import libraries, releases
 from .driver import DISABLE_JIT, FORCE_JIT

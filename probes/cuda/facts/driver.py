@@ -7,11 +7,8 @@ import re
 from dataclasses import dataclass
 from typing import Literal
 
-from envaudit.audit.cause.copies import copy_loaded, is_stub
-from envaudit.elf import ElfFile
-from envaudit.host.isolation import in_job
-from envaudit.linker import Linker, Loaded
-from envaudit.scenario import Scenario
+from envaudit import Scenario
+from envaudit.toolkit import ElfFile, Linker, Loaded, copy_loaded, in_job, is_stub
 
 from . import libraries, releases
 from .libraries import DRIVER, Stack

@@ -12,16 +12,20 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from envaudit.audit.context import Reader
-from envaudit.audit.names import without_hash
-from envaudit.audit.target import Target
-from envaudit.audit.targets import Loading
-from envaudit.data import read_table
-from envaudit.elf import ElfError, ElfFile, fatbin
-from envaudit.host.packages import Owners, pip
-from envaudit.host.root import Root
-from envaudit.linker import Linker, Loaded
-from envaudit.scenario import Scenario
+from envaudit import Reader, Scenario, Target
+from envaudit.toolkit import (
+    ElfError,
+    ElfFile,
+    Linker,
+    Loaded,
+    Loading,
+    Owners,
+    Root,
+    fatbin,
+    pip,
+    read_table,
+    without_hash,
+)
 
 from . import releases
 

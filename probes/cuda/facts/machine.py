@@ -5,12 +5,7 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 
-from envaudit.audit.names import numbers
-from envaudit.host import devices, kernel
-from envaudit.host.access import may_open
-from envaudit.host.isolation import in_container, on_wsl
-from envaudit.host.root import Root
-from envaudit.host.user import User
+from envaudit.toolkit import Root, User, devices, in_container, kernel, may_open, numbers, on_wsl
 
 from . import releases
 

@@ -9,12 +9,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from envaudit.audit.cause.copies import copy_loaded, supplies
-from envaudit.audit.context import Reader
-from envaudit.host.packages import pip
-from envaudit.host.root import Root
-from envaudit.linker import Failure, Linker, Loaded
-from envaudit.scenario import Scenario
+from envaudit import Reader, Scenario
+from envaudit.toolkit import Failure, Linker, Loaded, Root, copy_loaded, pip, supplies
 
 from . import libraries, releases
 from .libraries import Stack, Use, copies_of, yields_to_wheel

@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from envaudit.data import read_table
+from envaudit.toolkit import read_table
 
 Version = tuple[int, ...]
 

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from envaudit.canary.spec import Outcome
-from envaudit.report.records import Finding
+from envaudit import Finding, Outcome
 
 # From cuda.h, driver_types.h and nvrtc.h.
 BUILTIN_FAILURE, STUB_LIBRARY, INSUFFICIENT_DRIVER, NO_DEVICE, INVALID_DEVICE = 7, 34, 35, 100, 101

@@ -6,9 +6,8 @@ import os
 from collections.abc import Sequence
 from dataclasses import replace
 
-from envaudit.audit.findings import advice, finding
-from envaudit.report.records import Evidence, Finding
-from envaudit.report.words import counted, listed
+from envaudit import Evidence, Finding, new_finding
+from envaudit.toolkit import advice, counted, listed
 
 from ..facts import libraries, releases
 from ..facts.code import Capability, Compiler, Runtime, Unrunnable, architectures
@@ -22,7 +21,7 @@ from ..remedies import unsetting
 def driver_too_old(runtime: Runtime, driver: Driver, supported: Version, *, none_works: bool) -> Finding:
     floor = releases.driver_floor(runtime.major)
     need = f"driver {floor} or newer" if floor else "a newer driver"
-    return finding(
+    return new_finding(
         "cuda.driver-too-old",
         f"cuda{runtime.major}",
         "error" if runtime.chosen or none_works else "info",
@@ -41,7 +40,7 @@ def gpu_unsupported(runtime: Runtime, gpus: Sequence[Gpu], *, only: bool) -> Fin
     if not oldest or not gpus or any(gpu.sm is None or gpu.sm >= oldest for gpu in gpus):
         return None
     names = listed(dict.fromkeys(f"{gpu.name} (sm_{gpu.sm})" for gpu in gpus))
-    return finding(
+    return new_finding(
         "cuda.gpu-unsupported",
         f"cuda{runtime.major}",
         "warning" if only else "info",
@@ -55,7 +54,7 @@ def gpu_unsupported(runtime: Runtime, gpus: Sequence[Gpu], *, only: bool) -> Fin
 
 def builtins_missing(compiler: Compiler) -> Finding:
     path, name = compiler.use.path, compiler.builtins
-    return finding(
+    return new_finding(
         "cuda.nvrtc-builtins",
         "nvrtc",
         "error",
@@ -72,7 +71,7 @@ def compiler_newer(compiler: Compiler, driver: Driver, supported: Version) -> Fi
     release = releases.parse(libraries.suffix_of(compiler.builtins))
     if release[:1] != supported[:1] or release <= supported:
         return None
-    return finding(
+    return new_finding(
         "cuda.ptx-too-new",
         "nvrtc",
         "info",
@@ -107,7 +106,7 @@ def no_code(subject: str, files: Sequence[Unrunnable], gpu: Gpu, able: Capabilit
         branch = releases.first_branch_with_ptx(isa)
         remedies.append(advice(f"Install driver {branch.number} or newer" if branch else "Update the driver"))
     cause = f"It holds {listed(architectures(first.codes))}. {reason}"
-    return finding(
+    return new_finding(
         rule,
         subject,
         "error",

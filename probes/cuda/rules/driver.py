@@ -7,10 +7,8 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from envaudit.audit.findings import advice, command, finding
-from envaudit.canary.spec import Outcome, telling_frame
-from envaudit.report.records import Evidence, Finding, Remedy
-from envaudit.report.words import counted, listed
+from envaudit import Evidence, Finding, Outcome, Remedy, new_finding
+from envaudit.toolkit import advice, command, counted, listed, telling_frame
 
 from ..facts import Facts, releases
 from ..facts.driver import JIT_VARIABLES, VISIBLE_DEVICES, Driver, Lookup, jit_variables
@@ -54,7 +52,7 @@ def canary_failed(facts: Facts, name: str, label: str, path: str, outcome: Outco
     crashed_in = frame.library if frame else None
     preload = os.path.basename(facts.preloads.get(crashed_in or "", ""))
     meaning = releases.meaning_of(outcome.code) if name == "driver" else None
-    return finding(
+    return new_finding(
         "cuda.canary-failed",
         preload.partition(".so")[0] or name,
         "error",
@@ -71,7 +69,7 @@ def unversioned_stub(winner: Driver, path: str, entry: str) -> Finding:
     title = "Programs that open libcuda.so, as older Numba does, get the toolkit's stub"
     cause = f"{entry} is in LD_LIBRARY_PATH. Most programs ask for libcuda.so.1, which is the real driver."
     files = (path, winner.path)
-    return finding("cuda.stub-driver", "libcuda.so", "info", "predicted", title, cause=cause, files=files)
+    return new_finding("cuda.stub-driver", "libcuda.so", "info", "predicted", title, cause=cause, files=files)
 
 
 def _wrong_driver(
@@ -84,7 +82,7 @@ def _wrong_driver(
         link = lookup.loaded.opened_as if lookup.loaded else path
         text = f"{DRIVER} is {link}, found through {lookup.setting}"
     edge = Evidence("load", text, lookup.asker, path, DRIVER, bad=True)
-    found = finding(rule, DRIVER, "error", "predicted", title, cause=cause, files=(path, *files))
+    found = new_finding(rule, DRIVER, "error", "predicted", title, cause=cause, files=(path, *files))
     return replace(found, evidence=(edge,), remedies=remedies)
 
 
@@ -180,7 +178,7 @@ def _missing(facts: Facts, lookup: Lookup) -> Finding:
 
 
 def _jit_conflict() -> Finding:
-    return finding(
+    return new_finding(
         "cuda.jit-conflict",
         "+".join(JIT_VARIABLES),
         "error",
@@ -198,7 +196,7 @@ def _hidden(machine: Machine, lookup: Lookup, outcome: Outcome) -> Finding | Non
     reason = why_none_visible(value, machine)
     if not reason and outcome.code not in CODES["cuda.devices-hidden"]:
         return None
-    return finding(
+    return new_finding(
         "cuda.devices-hidden",
         VISIBLE_DEVICES,
         "warning",

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from envaudit.audit.findings import advice, command, finding
-from envaudit.report.records import Evidence, Finding, Remedy, Verdict
-from envaudit.report.words import listed
+from envaudit import Evidence, Finding, Remedy, new_finding
+from envaudit.toolkit import Verdict, advice, command, listed
 
 from ..facts.machine import CONTROL_NODE, MEMORY_NODE, Machine, ModuleFiles, OtherKernel
 from ..remedies import REBOOT, boot_or_rebuild
@@ -92,7 +91,7 @@ def _no_gpu(
     title = f"CUDA has no GPU: {problem}"
     notes = (f"{gpu.name} at {gpu.address} is bound to {gpu.driver or 'no driver'}" for gpu in machine.gpus)
     evidence = (Evidence("note", note) for note in notes)
-    return finding(
+    return new_finding(
         rule,
         "nvidia",
         "error",
@@ -155,12 +154,14 @@ def device_nodes(machine: Machine) -> Iterator[Finding]:
         if machine.container:
             cause = "The container was given only some of the driver's device nodes."
             fix = advice(f"Pass {listed(missing)} to the container too")
-        yield finding("cuda.device-node", "missing", "error", "predicted", title, cause=cause, remedies=[fix])
+        yield new_finding(
+            "cuda.device-node", "missing", "error", "predicted", title, cause=cause, remedies=[fix]
+        )
     # One GPU is enough: administrators hand out the others by their nodes' permissions.
     spare = machine.gpu_nodes if set(machine.gpu_nodes) - set(machine.closed_nodes) else ()
     if closed := [node for node in machine.closed_nodes if node not in spare]:
         join = f'sudo usermod -aG "$(stat -c %G {closed[0]})" "$USER"'
-        yield finding(
+        yield new_finding(
             "cuda.device-node",
             "denied",
             "error",

@@ -4,10 +4,8 @@ from __future__ import annotations
 
 import os
 
-from envaudit.audit.findings import advice, finding
-from envaudit.linker import Loaded
-from envaudit.report.records import Evidence, Finding
-from envaudit.report.words import listed
+from envaudit import Evidence, Finding, new_finding
+from envaudit.toolkit import Loaded, advice, listed
 
 from ..facts.mixes import MissingSymbols, MixedParts, Mixes, Overwrite, Shadowed
 from ..remedies import reinstall, series
@@ -27,7 +25,7 @@ def lacks_symbols(mix: MissingSymbols, mixes: Mixes) -> Finding:
     fix = advice(f"Install the {label} of the release that {victim} is from")
     if overwrite := next((each for each in mixes.overwrites if each.path == path), None):
         cause, fix = f"{cause} {_explanation(overwrite)}", reinstall(mixes)
-    return finding(
+    return new_finding(
         "cuda.library-mix",
         mix.family.name,
         "error",
@@ -42,7 +40,7 @@ def lacks_symbols(mix: MissingSymbols, mixes: Mixes) -> Finding:
 
 def parts_differ(mix: MixedParts) -> Finding:
     family, path, parts = mix.use.family, mix.first.loaded.path, [copy.loaded for copy in mix.differing]
-    return finding(
+    return new_finding(
         "cuda.library-parts",
         family.name,
         "error",
@@ -61,7 +59,7 @@ def older_wins(mix: Shadowed) -> Finding:
     cause = _origin(winner)
     if family.floor:
         cause += " PyTorch and JAX refuse a release older than the one they were built with."
-    return finding(
+    return new_finding(
         "cuda.library-shadowed",
         family.name,
         "warning" if family.floor else "info",
@@ -76,7 +74,7 @@ def older_wins(mix: Shadowed) -> Finding:
 def wheels_overwritten(mixes: Mixes) -> Finding:
     found = mixes.overwrites
     names = listed((os.path.basename(each.path) for each in found), 3)
-    return finding(
+    return new_finding(
         "cuda.wheels-overwritten",
         "+".join(sorted({series(wheel) for each in found for wheel in each.claimants})),
         "warning",

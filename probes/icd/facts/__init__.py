@@ -9,16 +9,8 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from envaudit.audit.context import Reader
-from envaudit.audit.names import numbers
-from envaudit.audit.target import Target
-from envaudit.audit.targets.loading import Loading
-from envaudit.elf import ElfError
-from envaudit.host import devices
-from envaudit.host.root import Root
-from envaudit.linker import Failure, Linker
-from envaudit.report.records import Change
-from envaudit.scenario import Open
+from envaudit import Change, Open, Reader, Target
+from envaudit.toolkit import ElfError, Failure, Linker, Loading, Root, devices, numbers
 
 from ..api import Api, Discovery
 from .vendors import Resolver, Vendor, may_reach_gpu

@@ -12,9 +12,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from envaudit.elf import ElfFile
-from envaudit.host.root import Root
-from envaudit.report.records import Change
+from envaudit import Change
+from envaudit.toolkit import ElfFile, Root
 
 from ..api import MANIFEST_LIMIT, BadSetting, Entry, Flaw
 

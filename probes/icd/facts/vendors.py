@@ -10,12 +10,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from envaudit.data import read_table
-from envaudit.elf import ElfError
-from envaudit.host.root import Root
-from envaudit.linker import Failure, Linker, Opened
-from envaudit.report.records import Change
-from envaudit.scenario import Open, Scenario
+from envaudit import Change, Open, Scenario
+from envaudit.toolkit import ElfError, Failure, Linker, Opened, Root, read_table
 
 from ..api import Api, Bundle, Entry
 

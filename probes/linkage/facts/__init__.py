@@ -6,16 +6,8 @@ import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
-from envaudit.audit.cause.copies import Copies
-from envaudit.audit.context import Reader
-from envaudit.audit.names import family
-from envaudit.audit.target import Target
-from envaudit.errors import AuditError
-from envaudit.host.process import MappedFile, inspect
-from envaudit.host.root import Root
-from envaudit.linker import Linker
-from envaudit.report.records import Package, Severity
-from envaudit.scenario import Environment
+from envaudit import AuditError, Package, Reader, Target
+from envaudit.toolkit import Copies, Environment, Linker, MappedFile, Root, Severity, family, inspect
 
 from .cases import SONAME, Case, Kind, cases_of
 from .conflicts import Duplicate, Resized, duplicates_in, resized_in

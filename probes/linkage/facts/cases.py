@@ -10,13 +10,20 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from envaudit.audit.cause.copies import driver_libraries
-from envaudit.audit.target import Target
-from envaudit.audit.targets import Loading
-from envaudit.data import read_table
-from envaudit.elf import ElfError, ElfFile
-from envaudit.linker import Failure, Later, Linker, Loaded, Process, opens_of
-from envaudit.scenario import Open, Scenario
+from envaudit import Open, Scenario, Target
+from envaudit.toolkit import (
+    ElfError,
+    ElfFile,
+    Failure,
+    Later,
+    Linker,
+    Loaded,
+    Loading,
+    Process,
+    driver_libraries,
+    opens_of,
+    read_table,
+)
 
 Kind = Literal["start", "program", "module", "stack", "plugin", "library", "later"]
 """Ordered by how plainly a case of that kind shows a fault."""

@@ -9,10 +9,18 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from envaudit.audit.names import family, is_bundled, without_hash
-from envaudit.elf import ElfError, ElfFile, Symbol
-from envaudit.linker import Binding, Loaded, Process
-from envaudit.linker.binding import look_up
+from envaudit.toolkit import (
+    Binding,
+    ElfError,
+    ElfFile,
+    Loaded,
+    Process,
+    Symbol,
+    family,
+    is_bundled,
+    look_up,
+    without_hash,
+)
 
 from .cases import Case
 

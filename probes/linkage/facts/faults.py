@@ -8,12 +8,20 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import get_args
 
-from envaudit.audit.cause.copies import Copies, Copy, supplies
-from envaudit.audit.names import namespace
-from envaudit.elf import ElfError, ElfFile
-from envaudit.linker import Failure, Linker, Loaded, Process
-from envaudit.linker.loader import release_of
-from envaudit.report.records import Severity
+from envaudit.toolkit import (
+    Copies,
+    Copy,
+    ElfError,
+    ElfFile,
+    Failure,
+    Linker,
+    Loaded,
+    Process,
+    Severity,
+    namespace,
+    release_of,
+    supplies,
+)
 
 from .cases import Case, Kind
 from .conflicts import identical

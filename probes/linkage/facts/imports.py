@@ -11,8 +11,7 @@ from collections.abc import Callable, Iterable, Iterator
 from string import digits
 from typing import Literal
 
-from envaudit.audit.targets.sources import OPENS_LIBRARIES, SOURCE_LIMIT, sources_of
-from envaudit.host.root import Root
+from envaudit.toolkit import OPENS_LIBRARIES, SOURCE_LIMIT, Root, sources_of
 
 _LOADS_BY_NAME = re.compile(r"(import_module|__import__|load_library)\(")
 _CATCHES = {"ImportError", "OSError", "Exception", "BaseException"}

@@ -9,12 +9,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache, cached_property
 
-from envaudit.audit.cause.copies import Copies, driver_vendor
-from envaudit.audit.names import family, is_bundled, stem
-from envaudit.audit.target import Target
-from envaudit.host.devices import gpus
-from envaudit.report.records import Severity
-from envaudit.scenario import Scenario
+from envaudit import Scenario, Target
+from envaudit.toolkit import Copies, Severity, driver_vendor, family, gpus, is_bundled, stem
 
 from .cases import Case
 from .faults import Symptom

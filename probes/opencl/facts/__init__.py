@@ -7,15 +7,9 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from envaudit.audit.context import Reader
-from envaudit.audit.target import Target
-from envaudit.data import read_table
-from envaudit.host import kfd
-from envaudit.host.access import may_open
-from envaudit.host.user import invoking_user
+from envaudit import Change, Reader, Scenario, Target
 from envaudit.kernels.cache_folder import is_closed, nearest
-from envaudit.report.records import Change
-from envaudit.scenario import Scenario
+from envaudit.toolkit import invoking_user, kfd, may_open, read_table
 
 from ...icd.facts import Facts, Stack, gather_api, stack_with
 from ...icd.facts.vendors import Vendor

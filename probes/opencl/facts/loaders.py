@@ -11,10 +11,8 @@ import os
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from envaudit.elf import ElfFile
-from envaudit.host.root import Root
-from envaudit.report.records import Change
-from envaudit.scenario import Scenario
+from envaudit import Change, Scenario
+from envaudit.toolkit import ElfFile, Root
 
 from ...icd.api import MANIFEST_LIMIT, Api, BadSetting, Bundle, Discovery, Entry, Flaw
 from ...icd.facts.manifests import built_in

@@ -5,10 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from envaudit.audit.context import Reader
-from envaudit.audit.target import Target
-from envaudit.host.user import current_user, invoking_user
-from envaudit.scenario import Environment
+from envaudit import Reader, Target
+from envaudit.toolkit import Environment, current_user, invoking_user
 
 from .code import Code, Toolchain, code_in, rocblas_data, toolchain
 from .gpus import Machine, View, hip_view, read_machine

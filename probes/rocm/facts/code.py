@@ -8,12 +8,8 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from envaudit.audit.context import Reader
-from envaudit.audit.target import Target
-from envaudit.elf import ElfError, bitcode
-from envaudit.elf.bundle import Bundle, bundles
-from envaudit.host.root import Root
-from envaudit.linker import Linker
+from envaudit import Reader, Target
+from envaudit.toolkit import Bundle, ElfError, Linker, Root, bitcode, bundles
 
 from .libraries import role_of
 

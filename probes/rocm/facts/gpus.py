@@ -6,11 +6,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
-from envaudit.host import devices, kernel, kfd
-from envaudit.host.access import may_open
-from envaudit.host.isolation import in_container, on_wsl
-from envaudit.host.root import Root
-from envaudit.host.user import User
+from envaudit.toolkit import Root, User, devices, in_container, kernel, kfd, may_open, on_wsl
 
 from . import isa
 

@@ -7,7 +7,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
-from envaudit.data import read_table
+from envaudit.toolkit import read_table
 
 # The runtime compiles this portable form for whichever GPU it finds.
 _SPIRV = "amdgcnspirv"

@@ -10,14 +10,17 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from envaudit.audit.context import Reader
-from envaudit.audit.names import numbers
-from envaudit.audit.target import Target
-from envaudit.audit.targets import Loading
-from envaudit.data import read_table
-from envaudit.host.packages.pip import normalize_name
-from envaudit.linker import Failure, Linker, Loaded, with_later_opens
-from envaudit.scenario import Scenario
+from envaudit import Reader, Scenario, Target
+from envaudit.toolkit import (
+    Failure,
+    Linker,
+    Loaded,
+    Loading,
+    normalize_name,
+    numbers,
+    read_table,
+    with_later_opens,
+)
 
 _TABLE = read_table(__file__, "libraries.toml")
 _ROLES = re.compile(
