@@ -166,7 +166,9 @@ def _with_load(failure: Failure) -> Failure:
     calls, wait_status = failure.loads, failure.death["status"]
     if failure.loader_error:
         load = loads.quoted(calls, failure.loader_error)
-        return replace(failure, load=load, loader_error=load.error) if load else failure
+        if load and load.error not in failure.loader_error:
+            return replace(failure, load=load, loader_error=load.error)
+        return replace(failure, load=load)
     if not loads.lost(calls):
         return failure
     drivers = loads.lost_drivers(calls, stack_libraries())

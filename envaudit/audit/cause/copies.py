@@ -154,8 +154,8 @@ class Copies:
             f"{glob.escape(s)}/{p}" for s in target.site_packages for p in ("*/lib", "*/*/lib", "*.libs")
         ]
         prefixes = [target.prefix] if target.prefix else []
-        if target.kind in ("program", "library"):
-            prefixes += [os.path.dirname(os.path.dirname(self._root.realpath(f))) for f in target.files]
+        if target.kind in ("program", "library", "process"):
+            prefixes += [os.path.dirname(os.path.dirname(self._root.realpath(f))) for f in target.files[:1]]
         patterns += [f"{glob.escape(prefix)}/lib*" for prefix in prefixes]
         return [folder for pattern in patterns for folder in self._root.glob(pattern)]
 

@@ -1,0 +1,108 @@
+"""`run` takes failed loads from the loader itself, and tells those that mattered from probing."""
+
+import subprocess
+
+import pytest
+
+from tests.support.cc import library, program
+from tests.support.cli import culprit_paths, envaudit, remedies_tested
+from tests.support.runs import run_json
+
+HEADERS = "".join(
+    f"#include <{name}.h>\n" for name in ("dlfcn", "pthread", "signal", "stdio", "stdlib", "unistd")
+)
+
+
+@pytest.fixture
+def plugin(tmp_path):
+    """It needs a library that is in a folder which nothing searches."""
+    needed = library(tmp_path / "lib/libneeded.so.1", "int needed(void) { return 0; }")
+    return library(tmp_path / "plugin.so", "int needed(void); int work(void) { return needed(); }", needed)
+
+
+def host(tmp_path, body, top=""):
+    return program(tmp_path / "bin/host", f"{HEADERS}{top}\nint main(void) {{ {body} }}", "-ldl", "-pthread")
+
+
+def failed(answer):
+    return {(load["library"], load["mattered"]) for load in answer["run"]["failed_loads"]}
+
+
+def test_a_program_that_hides_the_loaders_message(tmp_path, plugin):
+    app = host(tmp_path, f'if (!dlopen("{plugin}", RTLD_NOW)) return fputs("no backend\\n", stderr), 1;')
+    answer = run_json("sh", "-c", f"{app} || exit")
+    assert (answer.status, answer["run"]["program"], failed(answer)) == (1, str(app), {(str(plugin), True)})
+    finding = answer.one("linkage.missing-library")
+    assert (finding["verdict"], answer["run"]["explained_by"]) == ("confirmed", [finding["key"]])
+    assert remedies_tested(finding)[0]["changes"][0]["value"] == str(tmp_path / "lib")
+
+
+def test_the_error_is_the_one_that_dlerror_gives(tmp_path, plugin):
+    app = host(tmp_path, f'dlopen("{plugin}", RTLD_NOW); fputs(dlerror(), stdout);')
+    answer = run_json(app)
+    assert [load["error"] for load in answer["run"]["failed_loads"]] == [answer.stdout]
+
+
+def test_the_message_about_the_last_folder_is_not_believed(tmp_path, plugin):
+    tries = f'dlopen("{plugin}", RTLD_NOW) || dlopen("/nowhere/plugin.so", RTLD_NOW)'
+    answer = run_json(host(tmp_path, f'if (!({tries})) return fprintf(stderr, "%s\\n", dlerror()), 1;'))
+    assert failed(answer) == {(str(plugin), True), ("/nowhere/plugin.so", False)}
+    assert str(plugin) in culprit_paths(answer.one("linkage.missing-library"))
+
+
+def test_probing_is_recorded_and_not_reported(tmp_path, plugin):
+    body = (
+        f'dlopen("libabsent.so.1", RTLD_LAZY); dlopen("{plugin}", RTLD_NOW); dlsym(RTLD_DEFAULT, "absent");'
+    )
+    app = host(tmp_path, body)
+    assert envaudit("run", "--", app).stderr == ""
+    answer = run_json("sh", "-c", f"{app}; true")
+    assert (failed(answer), answer["findings"]) == ({("libabsent.so.1", False), (str(plugin), False)}, [])
+
+
+def test_a_failure_after_the_program_has_found_another_backend_is_its_own(tmp_path, plugin):
+    other = library(tmp_path / "other.so", "int work;")
+    answer = run_json(host(tmp_path, f'dlopen("{plugin}", RTLD_NOW); dlopen("{other}", RTLD_NOW); return 3;'))
+    assert (answer.status, answer["findings"], failed(answer)) == (3, [], {(str(plugin), False)})
+
+
+def test_a_lost_gpu_provider_is_a_warning_after_a_success(tmp_path):
+    cublas = library(tmp_path / "gone/libcublas.so.99", "int gemm(void) { return 0; }")
+    provider = library(tmp_path / "provider.so", "int gemm(void); int work(void) { return gemm(); }", cublas)
+    cublas.unlink()
+    app = host(tmp_path, f'dlopen("{provider}", RTLD_NOW);')
+    answer = run_json(app)
+    assert (answer.status, answer.one("linkage.missing-library")["severity"]) == (0, "warning")
+    assert "libcublas.so.99" in envaudit("run", "--", app).stderr
+
+
+def test_threads_that_open_at_once_are_not_disturbed(tmp_path):
+    top = """
+    static void *probe(void *unused) {
+        for (int turn = 0; turn < 200; turn++)
+            if (dlopen("libabsent.so.1", RTLD_NOW) || !dlopen("libm.so.6", RTLD_NOW)) exit(1);
+        return unused;
+    }"""
+    body = """
+    pthread_t threads[8];
+    for (int n = 0; n < 8; n++) pthread_create(threads + n, 0, probe, 0);
+    for (int n = 0; n < 8; n++) pthread_join(threads[n], 0);"""
+    answer = run_json(host(tmp_path, body, top))
+    assert (answer.status, failed(answer)) == (0, {("libabsent.so.1", False)})
+
+
+@pytest.mark.parametrize("trap", ["raise(SIGTRAP)", "__builtin_trap()"])
+def test_a_programs_own_trap_still_reaches_it(tmp_path, trap):
+    top = "static void leave(int number) { _exit(number); }"
+    body = f'signal(SIGTRAP, leave); signal(SIGILL, leave); dlopen("libabsent.so.1", RTLD_NOW); {trap};'
+    app = host(tmp_path, body, top)
+    assert run_json(app).status == subprocess.run([app], check=False).returncode != 0
+
+
+def test_an_entry_that_supplied_a_library_is_a_suspect(tmp_path):
+    part = library(tmp_path / "used/libpart.so", "int part(void) { return 1; }")
+    app = program(tmp_path / "app", "int part(void); int main(void) { return part(); }", part)
+    answer = run_json(
+        app, env={"LD_LIBRARY_PATH": f"{tmp_path}/unused:{part.parent}", "OMP_NUM_THREADS": "2"}
+    )
+    assert [suspect["value"] for suspect in answer["run"]["suspects"]] == [str(part.parent)]
