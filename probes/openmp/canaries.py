@@ -48,8 +48,13 @@ def regions(linker: Linker, process: Process, uses: Sequence[Use], mask: str | N
 
 
 def alone(linker: Linker, process: Process, runtime: Loaded) -> Canary:
+    """A control: one runtime through its own handle, under the trial's variables.
+
+    No process of the target is like it, so it is not among the canaries that a remedy has to keep working.
+    """
+    scenario = standin.alone(linker, process, runtime).setting(LD_BIND_NOW="1", **{MASK: None})
     label = f"{os.path.basename(runtime.path)} alone"
-    return Canary(standin.alone(linker, process, runtime), (_step([direct_use(runtime)]),), label)
+    return Canary(scenario, (_step([direct_use(runtime)]),), label)
 
 
 def together(target: Target, runtimes: Sequence[ElfFile]) -> Canary:
