@@ -223,7 +223,7 @@ def _failing_canaries(audit: Audit, remedy: Remedy, targets: Sequence[Target]) -
     repeats = [c.on(c.scenario.changed(remedy.changes), f"{c.label}, after a fix") for c, _ in runs]
     failing = []
     for (canary, before), repeat, after in zip(runs, repeats, audit.lab.run_all(repeats), strict=True):
-        fails = not any(outcome.passed for outcome in audit.lab.repeat(repeat))
+        fails = all(outcome.failed for outcome in audit.lab.repeat(repeat))
         if fails or (after.passed and len(after.devices) < len(before.devices)):
             failing.append(canary.label)
     return list(dict.fromkeys(failing))
