@@ -12,9 +12,12 @@ BuildRequires:  systemd-rpm-macros
 # For the tests
 BuildRequires:  gcc
 BuildRequires:  gcc-c++
+BuildRequires:  libasan
 BuildRequires:  %{py3_dist hypothesis jsonschema pytest}
 # For --execute
 Recommends:     bubblewrap
+# For naming the instruction set behind a SIGILL
+Recommends:     %{py3_dist iced-x86}
 
 %description
 envaudit finds native libraries that conflict on a Linux machine, reproduces
@@ -37,6 +40,8 @@ next boot.
 %autosetup
 # The cap only keeps start-up short, and must not hold back the distribution's typer.
 sed -i -E 's/"(typer>=[0-9.]+),<[0-9.]+"/"\1"/' pyproject.toml
+# The package is noarch, and works without the decoder.
+sed -i '/"iced-x86/d' pyproject.toml
 
 %generate_buildrequires
 %pyproject_buildrequires

@@ -27,6 +27,8 @@ class Target:
     """The libraries that a Python environment's packages open through ctypes or cffi."""
     refused: Scenario | None = None
     """For a process that was watched: the opens that it made, up to one that the loader refused."""
+    command: str | None = None
+    """For a process that was watched: the program that the user started, which may be a wrapper."""
 
     @property
     def hosts_stacks(self) -> bool:

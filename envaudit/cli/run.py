@@ -20,20 +20,21 @@ if TYPE_CHECKING:
 # Everything after the command's name is the command's own, with or without `--`.
 SETTINGS = {"allow_interspersed_args": False}
 
+Bisect = Annotated[
+    bool,
+    typer.Option("--bisect", help="After a failure, run it again many times to find the settings at fault."),
+]
+Vary = Annotated[
+    list[str] | None,
+    typer.Option(metavar="NAME", help="Bisect, and let a rerun also do without this variable of yours."),
+]
+
 
 def command(
     words: Annotated[list[str], typer.Argument(metavar="-- COMMAND...", show_default=False)],
     output: Showing,
-    bisect: Annotated[
-        bool,
-        typer.Option(
-            "--bisect", help="After a failure, run it again many times to find the settings at fault."
-        ),
-    ] = False,
-    vary: Annotated[
-        list[str] | None,
-        typer.Option(metavar="NAME", help="Bisect, and let a rerun also do without this variable of yours."),
-    ] = None,
+    bisect: Bisect = False,
+    vary: Vary = None,
     no_gpu: NoGpu = False,
     timeout: Timeout = DEFAULT_TIMEOUT,
 ) -> None:
@@ -44,7 +45,7 @@ def command(
     from ..diagnose.follow import follow
 
     options = Options(no_gpu=no_gpu, timeout=timeout)
-    allowed = _allowed(vary) if vary else []
+    allowed = allowed_names(vary) if vary else []
     with contextlib.ExitStack() as stack:
         stdin = replay = None
         if bisect or allowed:
@@ -64,7 +65,7 @@ def command(
     raise typer.Exit(run.status)
 
 
-def _allowed(values: list[str]) -> list[str]:
+def allowed_names(values: list[str]) -> list[str]:
     """The names in `--vary`. Raises `AuditError` for one that is not set, or that is never taken away."""
     from ..host.variables import why_kept
 
@@ -97,5 +98,12 @@ def _report(run: "Run", options: Options, replay: str | None, allowed: list[str]
         assert report.run
     # As in `yes | head`, SIGPIPE only says that the reader has had enough. Shells keep quiet about it too.
     failed = run.status not in (0, 128 + signal.SIGPIPE)
-    if wanted or failed or report.run.explained_by or report.run.crash or report.run.loader_error:
+    if (
+        wanted
+        or failed
+        or run.trace["hindered"]
+        or report.run.explained_by
+        or report.run.crash
+        or report.run.loader_error
+    ):
         output.show(report, stream)

@@ -182,10 +182,7 @@ class Bisector:
     def _remedy(self, cure: Absent) -> Remedy:
         lost = listed(os.path.basename(each.files[0]) for each in cure if each.setting.kind == "manifest")
         plain = remedy_of(*(candidate.off for candidate in cure), loses=lost)
-        # `fix` carries out the remedies of a scan, and no scan finds this one.
-        return replace(
-            plain, tested=self._seen_to_end(cure), automatic=False, experiments=(self._cured(cure, "remedy"),)
-        )
+        return replace(plain, tested=self._seen_to_end(cure), experiments=(self._cured(cure, "remedy"),))
 
 
 def _cause(causes: Absent) -> str:

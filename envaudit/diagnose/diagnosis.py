@@ -7,14 +7,15 @@ import fnmatch
 import os
 import signal
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 
 from ..audit import reach, registry
 from ..audit.cause.candidates import Candidate
 from ..audit.context import Audit
-from ..audit.options import Options
+from ..audit.options import DEFAULT_TIMEOUT, Options
 from ..audit.scanner import Progress, examine, open_audit
+from ..audit.targets.wrapper import find_program
 from ..host.root import Root
 from ..linker import Linker
 from ..report.records import Bisection, CommandRun, Culprit, Evidence, Finding, Report, Severity
@@ -24,14 +25,13 @@ from . import wording
 from .bisection import Bisector, candidates
 from .failure import Failure, failure_of, last_loader_message, stack_libraries, without_loader_messages
 from .follow import Run
+from .instruction import missing_extension
 from .loads import is_python_bug
 from .matching import breaks_its_stack, link_between, may_be_the_trap, may_explain
-from .rerun import Reruns
+from .rerun import Reruns, time_limit
 from .success import failed_loads, plain_report, tracing_gaps
 from .target import probes_for, target_of
 
-# A rerun that lasts this many times as long as the failure took has got past it.
-_PATIENCE = 4
 _FROM_OUTSIDE = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGKILL, signal.SIGTERM)
 
 
@@ -49,25 +49,28 @@ def diagnosed(
     the user's own variables that a rerun may do without.
     """
     started, root, trace = time.monotonic(), Root(), run.trace
-    start = Scenario(root, None, Environment(run.env), cwd=_working_folder())
+    start = start_of(root, run.env)
     failure = failure_of(trace["pid"], trace["status"], trace["deaths"], root)
     probes = probes_for(failure) if _may_be_the_environment(failure) else ()
-    target = target_of(failure, run.argv[0], start, Linker(root)) if probes else None
+    target = target_of(failure, run.argv[0], start, Linker(root)) if probes or replay else None
     options = replace(options, only=probes)
-    targets = [target] if target else []
+    targets = [replace(target, command=find_program(run.argv[0], start))] if target else []
     with open_audit(options, env=run.env, root=root, targets=targets, progress=progress) as audit:
-        report = examine(audit) if target else plain_report(run)
+        report = examine(audit) if target and probes else plain_report(run)
         findings, certain = _explaining(report, failure)
         notes = _left_out(report, findings)
         bisection = None
         if replay is not None:
-            seconds = max(options.timeout, _PATIENCE * run.seconds)
+            seconds = time_limit(options.timeout, run.seconds)
             with Reruns(run.argv, start, replay, seconds, progress) as reruns:
                 bisection, blamed = _bisect(audit, failure, start, reruns, allowed)
             if blamed:
                 findings = list(reach.check(audit, _with_bisected(findings, _with_packages(blamed, audit))))
                 certain = True
         suspects = [] if findings or bisection else _suspects(failure, start)
+        # A finding that is proved says more: why such code was run at all.
+        if not certain and (lacking := missing_extension(failure.crash, failure.program)):
+            findings, certain = [_with_packages(lacking, audit)], True
         record = replace(
             _record(run, failure, audit),
             conclusion=wording.conclusion(failure, findings, suspects, certain=certain),
@@ -75,6 +78,7 @@ def diagnosed(
             bisection=bisection,
             failed_loads=failed_loads(run, failure.load if findings or failure.is_native else None),
             suspects=tuple(candidate.setting for candidate in suspects),
+            options=tuple(_options_given(options, bisection is not None, allowed)),
         )
         gaps = (*(() if findings else report.not_checked), *tracing_gaps(run))
         report = replace(
@@ -108,11 +112,23 @@ def _suspects(failure: Failure, start: Scenario) -> list[Candidate]:
     return [each for each in pool if each.files or (in_a_library and each.setting.kind == "variable")]
 
 
-def _working_folder() -> str:
+def start_of(root: Root, env: Mapping[str, str]) -> Scenario:
+    """How a command is started from this process's folder with these variables."""
     try:
-        return os.getcwd()
+        folder = os.getcwd()
     except OSError:
-        return "/"
+        folder = "/"
+    return Scenario(root, None, Environment(env), cwd=folder)
+
+
+def _options_given(options: Options, bisected: bool, allowed: Collection[str]) -> Iterator[str]:
+    if bisected:
+        yield "--bisect"
+    yield from (f"--vary={name}" for name in allowed)
+    if options.no_gpu:
+        yield "--no-gpu"
+    if options.timeout != DEFAULT_TIMEOUT:
+        yield f"--timeout={options.timeout:g}"
 
 
 def _explaining(report: Report, failure: Failure) -> tuple[list[Finding], bool]:

@@ -41,7 +41,7 @@ class Run(NamedTuple):
             if death["status"]
         )
         calls = (call for death in self.trace["deaths"] for call in death["dlopens"])
-        return not (self.status or any(suspicious) or any(map(was_refused, calls)))
+        return not (self.status or self.trace["hindered"] or any(suspicious) or any(map(was_refused, calls)))
 
 
 def shell_status(wait_status: int) -> int:
@@ -49,8 +49,8 @@ def shell_status(wait_status: int) -> int:
     return 128 - code if code < 0 else code
 
 
-def follow(argv: Sequence[str], stdin: int | None = None) -> Run:
-    """Call it before any thread is started. `stdin` takes the place of this process's."""
+def follow(argv: Sequence[str], stdin: int | None = None, stdout: int | None = None) -> Run:
+    """Call it before any thread is started. `stdin` and `stdout` take the place of this process's."""
     argv, env, started = _with_shell(argv), user_environment(), time.monotonic()
     (lifeline, requests), (answers, answer) = os.pipe(), os.pipe()
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, tracing.HELD)
@@ -62,7 +62,7 @@ def follow(argv: Sequence[str], stdin: int | None = None) -> Run:
         try:
             os.close(requests)
             os.close(answers)
-            tracing.trace_command(argv, env, stdin, mask, lifeline, answer)
+            tracing.trace_command(argv, env, stdin, stdout, mask, lifeline, answer)
         finally:
             os._exit(0)
     os.close(lifeline)

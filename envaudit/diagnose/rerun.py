@@ -1,4 +1,4 @@
-"""Running the user's command again for `--bisect`, contained as a canary is."""
+"""Running the user's command again for `--bisect` or to check a fix, contained as a canary is."""
 
 from __future__ import annotations
 
@@ -18,6 +18,12 @@ from .tracing import NOT_FOUND
 log = logging.getLogger(__name__)
 
 MOST_RUNS = 200
+# A rerun that lasts this many times as long as the failure took has got past it.
+_PATIENCE = 4
+
+
+def time_limit(timeout: float, seconds_to_fail: float) -> float:
+    return max(timeout, _PATIENCE * seconds_to_fail)
 
 
 class Reruns:
@@ -59,7 +65,7 @@ class Reruns:
             raise NotRunError(f"{MOST_RUNS} reruns were not enough")
         self.count += 1
         if self._on_start:
-            self._on_start(f"the command without {len(absent)} of its settings")
+            self._on_start(f"the command without {len(absent)} of its settings" if absent else "the command")
         scenario = without(self._start, absent)
         workspace = Workspace(self._start.env)
         try:

@@ -24,9 +24,14 @@ def plain_report(run: Run) -> Report:
 
 
 def tracing_gaps(run: Run) -> tuple[NotChecked, ...]:
-    reason = run.trace["untraced"]
-    return (
-        (NotChecked("run", f"{reason}, so frames, libraries and children were not seen"),) if reason else ()
+    if reason := run.trace["untraced"]:
+        return (NotChecked("run", f"{reason}, so frames, libraries and children were not seen"),)
+    names = (os.path.basename(os.fsdecode(path)) for path in run.trace["hindered"])
+    return tuple(
+        NotChecked(
+            "run", f"{name} could not use ptrace under `envaudit run`, which may have changed the outcome"
+        )
+        for name in names
     )
 
 

@@ -13,6 +13,7 @@ from ..canary.stack.unwind import MOST_FRAMES
 from ..report.records import Crash, Finding
 from ..report.words import listed
 from .failure import Failure, last_loader_message
+from .instruction import Instruction, instruction_of
 
 # After sigaction(2) and IEEE 754, section 7.
 _TRAPS = "; something in the process turned floating-point traps on"
@@ -43,6 +44,8 @@ def meaning(crash: Crash) -> str:
     if crash.signal == "SIGSEGV" and crash.code_name == "SI_KERNEL":
         return "a general protection fault: a corrupt pointer, or a misaligned vector access"
     text = _MEANINGS.get(crash.code_name or "", "")
+    if instruction := instruction_of(crash):
+        text = _refusal(instruction)
     if crash.signal == "SIGSEGV" and crash.address:
         places = {(frame.library, frame.symbol, frame.offset) for frame in crash.frames[2:]}
         if int(crash.address, 16) < _NEAR_NULL:
@@ -51,6 +54,20 @@ def meaning(crash: Crash) -> str:
             text = "probably a stack overflow, from recursion without end"
     codes = filter(None, [crash.code_name, f"address {crash.address}" if crash.address else ""])
     return f"{text} [{', '.join(codes)}]" if text else ", ".join(codes)
+
+
+def _refusal(instruction: Instruction) -> str:
+    name = instruction.mnemonic
+    if instruction.is_trap:
+        return f"a deliberate trap ({name}), as after a failed check or in code that should never be reached"
+    if instruction.lacking:
+        return f"the instruction {name} needs {listed(instruction.lacking)}, which this processor lacks"
+    if instruction.needs:
+        sets = listed(instruction.needs)
+        return (
+            f"the instruction {name} of {sets}, which this processor has; the process may not have enabled it"
+        )
+    return f"the instruction {name}, which programs may not use, so the process may have jumped into data"
 
 
 def ending(failure: Failure) -> str:

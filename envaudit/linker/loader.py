@@ -205,11 +205,15 @@ def cpu_for(machine: str, masked: str = "") -> Cpu:
     return Cpu("power8" if machine == "ppc64le" else machine)
 
 
+def cpu_flags(cpuinfo: str | None = None) -> frozenset[str]:
+    """An x86 processor's features, by default this machine's. Empty where they are not known."""
+    listed = re.search(r"^flags\s*:(.*)", _cpuinfo() if cpuinfo is None else cpuinfo, re.M)
+    return frozenset(listed[1].split() if listed else ())
+
+
 def x86_cpu(cpuinfo: str, masked: str = "") -> Cpu:
-    listed = re.search(r"^flags\s*:(.*)", cpuinfo, re.M)
-    if not listed:
+    if not (flags := cpu_flags(cpuinfo)):
         return Cpu("x86_64", legacy=("x86_64",), legacy_bits=_TLS_BIT | _X86_64_BIT)
-    flags = frozenset(listed[1].split())
     off = (name[1:].lower() for name in masked.split(",") if name.startswith("-"))
     usable = flags - {_TUNABLE_NAMES.get(name, name) for name in off}
     hwcaps = tuple(f"x86-64-v{number}" for number in range(_level(usable), 1, -1))

@@ -16,6 +16,7 @@ from ..report.records.fix import Fix
 from ..report.stamp import new_report
 from . import drafts
 from .checking import check
+from .command import Command
 from .journal import Entry, Journal, reminders
 from .plan import Plan, Selection, make_plan
 
@@ -35,13 +36,25 @@ class Dialogue:
     waived: Callable[[Report], Report]
 
 
-def plan_only(options: Options, selection: Selection, env: Mapping[str, str], dialogue: Dialogue) -> Report:
-    """Scan, and give the report with the plan in its `fix`. Changes nothing."""
-    with _planned(options, selection, env, dialogue) as (_, report, _):
+def plan_only(
+    options: Options,
+    selection: Selection,
+    env: Mapping[str, str],
+    dialogue: Dialogue,
+    command: Command | None = None,
+) -> Report:
+    """Scan, or run the command, and give the report with the plan in its `fix`. Changes nothing."""
+    with _planned(options, selection, env, dialogue, command) as (_, report, _):
         return report
 
 
-def apply(options: Options, selection: Selection, env: Mapping[str, str], dialogue: Dialogue) -> Report:
+def apply(
+    options: Options,
+    selection: Selection,
+    env: Mapping[str, str],
+    dialogue: Dialogue,
+    command: Command | None = None,
+) -> Report:
     """Plan, ask, change and check. The report describes the machine as it is left."""
     _refuse_what_cannot_be_checked(options)
     journal = Journal(env)
@@ -51,10 +64,11 @@ def apply(options: Options, selection: Selection, env: Mapping[str, str], dialog
                 raise AuditError("nothing was changed: `envaudit undo` has to take the interrupted fix back")
             journal.take_back(left)
             dialogue.say("took back a fix that was interrupted")
-        with _planned(options, selection, env, dialogue) as (audit, before, plan):
-            if not plan.routes or (plan.steps and not dialogue.agree(before, "Make these changes?")):
+        with _planned(options, selection, env, dialogue, command) as (audit, before, plan):
+            question = "Make these changes, and run the command again?" if command else "Make these changes?"
+            if not plan.routes or (plan.steps and not dialogue.agree(before, question)):
                 return before
-            return _carry_out(journal, audit, before, plan, dialogue)
+            return _carry_out(journal, audit, before, plan, dialogue, command)
 
 
 def undo(env: Mapping[str, str], dialogue: Dialogue, *, keep_edited: bool) -> Report:
@@ -77,20 +91,30 @@ def undo(env: Mapping[str, str], dialogue: Dialogue, *, keep_edited: bool) -> Re
 
 @contextlib.contextmanager
 def _planned(
-    options: Options, selection: Selection, env: Mapping[str, str], dialogue: Dialogue
+    options: Options,
+    selection: Selection,
+    env: Mapping[str, str],
+    dialogue: Dialogue,
+    command: Command | None,
 ) -> Iterator[tuple[Audit, Report, Plan]]:
     started = time.monotonic()
     with contextlib.ExitStack() as stack:
+        if command:
+            audit, report = stack.enter_context(command.examined(options, dialogue.progress))
         with dialogue.progress() as progress:
-            audit = stack.enter_context(open_audit(options, env=env, progress=progress))
-            report = dialogue.waived(examine(audit))
+            if not command:
+                audit = stack.enter_context(open_audit(options, env=env, progress=progress))
+                report = examine(audit)
+            report = dialogue.waived(report)
             plan = make_plan(audit, report, selection)
         notes = (*report.notes, *(reminders(env) if audit.root.live else ()))
         seconds = round(time.monotonic() - started, 3)
         yield audit, replace(report, command="fix", fix=plan.shown, notes=notes, seconds=seconds), plan
 
 
-def _carry_out(journal: Journal, audit: Audit, before: Report, plan: Plan, dialogue: Dialogue) -> Report:
+def _carry_out(
+    journal: Journal, audit: Audit, before: Report, plan: Plan, dialogue: Dialogue, command: Command | None
+) -> Report:
     """Make the plan's steps through the journal, and keep them only if the check passes."""
     keys = [route.finding.key for route in plan.routes]
     started = time.monotonic()
@@ -98,7 +122,10 @@ def _carry_out(journal: Journal, audit: Audit, before: Report, plan: Plan, dialo
         # With no steps, the scripts of an earlier fix hold all that is needed.
         entry = journal.begin(before.created, keys, plan.steps) if plan.steps else None
         with dialogue.progress() as progress:
-            after, problems = check(audit, before, plan, dialogue.waived, progress)
+            if command:
+                after, problems = command.check(audit, before, plan, progress)
+            else:
+                after, problems = check(audit, before, plan, dialogue.waived, progress)
         if entry and not problems:
             journal.commit(entry)
     finally:

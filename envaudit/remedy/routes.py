@@ -85,7 +85,13 @@ def routes(audit: Audit, finding: Finding, via: Via | None) -> Iterator[Route]:
 def set_by_wrapper(audit: Audit, target: Target, variable: str) -> bool:
     """Whether a program's own start script sets the variable. It runs last, and so has the last word."""
     own = target.scenario.env.get(variable) != audit.env.get(variable)
-    return own and audit.root.live and target.kind != "process"
+    return own and audit.root.live and target.pid is None
+
+
+def _is_overridden(audit: Audit, target: Target, change: Change) -> bool:
+    """Whether a start script would undo the change. A rerun of a command shows if it only adds to a list."""
+    inherited = change.kind == "remove-entry" and change.value in audit.env.entries(change.subject)
+    return set_by_wrapper(audit, target, change.subject) and not (inherited and target.command)
 
 
 def _placed(audit: Audit, plain: Route, via: Via | None) -> Iterator[Route]:
@@ -100,8 +106,11 @@ def _placed(audit: Audit, plain: Route, via: Via | None) -> Iterator[Route]:
         return
     if not all(map(can_be_scripted, plain.variables)):
         return
-    if any(set_by_wrapper(audit, target, c.subject) for target in targets for c in plain.variables):
+    if any(_is_overridden(audit, target, c) for target in targets for c in plain.variables):
         return
+    if any(change.subject == "PATH" for change in plain.variables) and any(t.command for t in targets):
+        # PATH may choose the very program, which a launcher or an environment's script has settled.
+        via = via or "environment"
     scripts = _scripts(audit, finding, via)
     allowed = all(manifests.is_allowed(audit, manifests.in_place(audit, c)) for c in plain.manifests)
     if plain.manifests and allowed and via in (None, "machine") and (scripts or not plain.variables):

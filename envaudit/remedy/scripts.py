@@ -63,7 +63,7 @@ class Script:
         ending = _endings(env)[-1]
         source = "source" if ending == ".fish" else "."
         if self.via == "launcher":
-            return shell_word(self._launcher(env))
+            return shell_word(self.launcher(env))
         if self.via == "environment":
             return f"{source} {shell_word(_environment_file(env, ending))}"
         if self._is_conda:
@@ -73,7 +73,7 @@ class Script:
     def _texts(self, block: Block, env: Mapping[str, str]) -> Iterator[tuple[str, str]]:
         """Each file with its new text."""
         if self.via == "launcher":
-            path = self._launcher(env)
+            path = self.launcher(env)
             start = (read_text(path) or "#!/bin/sh\n").removesuffix(self._last_line)
             yield path, _after(start, _heading(block) + block.code) + self._last_line
             return
@@ -110,7 +110,7 @@ class Script:
     def _last_line(self) -> str:
         return f'exec {quote(self.subject)} "$@"\n'
 
-    def _launcher(self, env: Mapping[str, str]) -> str:
+    def launcher(self, env: Mapping[str, str]) -> str:
         """The launcher's path. It has the program's name, so that its folder can go on the PATH."""
         paths = numbered(str(state_folder(env) / "bin" / os.path.basename(self.subject)))
         return next(
@@ -120,6 +120,8 @@ class Script:
 
 def program_of(target: Target) -> str | None:
     """What a launcher for this target would start."""
+    if target.command:
+        return target.command
     if target.kind == "python" and (target.name in target.files or os.path.isdir(target.name or "")):
         return target.scenario.executable
     return target.name if target.kind in ("program", "python") else None

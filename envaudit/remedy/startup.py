@@ -46,7 +46,7 @@ def edits(
     ):
         return
     setting = re.compile(_SETTING.replace("NAME", re.escape(name)))
-    wrappers = tuple(t.name for t in targets if t.name and set_by_wrapper(audit, t, name))
+    wrappers = tuple(t.command or t.name for t in targets if t.name and set_by_wrapper(audit, t, name))
     files = audit.once(("start-up files", prefix, wrappers), lambda: _files(audit, prefix, wrappers))
     for path, text in files.items():
         variables = {**audit.env, "HOME": _home(audit)}

@@ -14,6 +14,8 @@ from .cfi import UnwindError
 from .signals import SI_KERNEL, code_name, signal_name
 from .unwind import AddressSpace, Place, RawFrame, Stack
 
+_X86_64_REGISTER_SET = 216
+
 
 def crash_of(death: Death, root: Root) -> Crash | None:
     """The signal and frames of the crash, or None if the process exited by itself.
@@ -62,7 +64,9 @@ def _crash(snapshot: Snapshot, space: AddressSpace) -> Crash:
     number, code = snapshot["signal"], snapshot["code"]
     # Where a process sent the signal, the field holds its pid instead.
     address = hex(snapshot["address"]) if 0 < code < SI_KERNEL else None
-    return Crash(signal_name(number), code, code_name(number, code), address, _frames(snapshot, space))
+    instruction = snapshot["instruction"].hex() if len(snapshot["registers"]) == _X86_64_REGISTER_SET else ""
+    frames = _frames(snapshot, space)
+    return Crash(signal_name(number), code, code_name(number, code), address, frames, instruction)
 
 
 def _frames(snapshot: Snapshot, space: AddressSpace) -> tuple[Frame, ...]:

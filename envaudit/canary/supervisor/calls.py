@@ -14,21 +14,23 @@ from typing import NamedTuple
 
 from . import procfs, system
 
-MAPPING, OPENING, PRINTING, PRINTING_PARTS = range(4)
-"""An executable `mmap` of a file, `openat`, and `write` or `writev` on standard error."""
+MAPPING, OPENING, PRINTING, PRINTING_PARTS, UNTRACED_CLONE, TRACING = range(6)
+"""An executable `mmap` of a file, `openat`, `write` or `writev` on standard error, a `clone` with
+`CLONE_UNTRACED`, and `ptrace`."""
+CLONE_UNTRACED = 0x00800000
 
 
 class _Machine(NamedTuple):
     audit_architecture: int
-    numbers: tuple[int, int, int, int]
-    """Of the four calls."""
+    numbers: tuple[int, ...]
+    """Of each kind of call."""
     argument_words: tuple[int, ...]
     """Where the arguments are in the register set."""
 
 
 _MACHINES = {
-    "x86_64": _Machine(0xC000003E, (9, 257, 1, 20), (14, 13, 12, 7, 9, 8)),
-    "aarch64": _Machine(0xC00000B7, (222, 56, 64, 66), (0, 1, 2, 3, 4, 5)),
+    "x86_64": _Machine(0xC000003E, (9, 257, 1, 20, 56, 101), (14, 13, 12, 7, 9, 8)),
+    "aarch64": _Machine(0xC00000B7, (222, 56, 64, 66, 220, 117), (0, 1, 2, 3, 4, 5)),
 }
 _MACHINE = _MACHINES.get(os.uname().machine) if ctypes.sizeof(ctypes.c_void_p) == 8 else None
 
@@ -53,7 +55,9 @@ def _conditions(kind: int) -> list[Instruction]:
             (_LOAD, 0, 0, _ARGUMENTS + 8 * 3),
             (_IF_ANY_BIT, 1, 0, mmap.MAP_ANONYMOUS),
         ]
-    return [] if kind == OPENING else [(_LOAD, 0, 0, _ARGUMENTS), (_IF_EQUAL, 0, 1, 2)]
+    if kind == UNTRACED_CLONE:
+        return [(_LOAD, 0, 0, _ARGUMENTS), (_IF_ANY_BIT, 0, 1, CLONE_UNTRACED)]
+    return [] if kind in (OPENING, TRACING) else [(_LOAD, 0, 0, _ARGUMENTS), (_IF_EQUAL, 0, 1, 2)]
 
 
 def stop_at(kinds: Collection[int]) -> bool:
@@ -85,6 +89,12 @@ def stopped_call(tid: int) -> tuple[int | None, list[int]]:
     if not _MACHINE or not (registers := system.registers(tid)) or system.stack_pointer(registers) is None:
         return None, []
     return system.event_message(tid), [system.word(registers, at) for at in _MACHINE.argument_words]
+
+
+def set_first_argument(tid: int, value: int) -> None:
+    """Change the call at which the thread has stopped."""
+    assert _MACHINE
+    system.set_word(tid, _MACHINE.argument_words[0], value)
 
 
 def mapped_file(tid: int, arguments: list[int]) -> bytes:

@@ -58,6 +58,8 @@ class Snapshot(TypedDict):
     registers: bytes
     stack_start: int
     stack: bytes
+    instruction: bytes
+    """For SIGILL: the code at the address."""
 
 
 class Suspect(TypedDict):

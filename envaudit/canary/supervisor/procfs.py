@@ -27,8 +27,16 @@ def stat_fields(pid: int, name: str = "stat") -> list[bytes]:
 
 
 def process_of(tid: int) -> int:
-    fields = read(tid, "status").partition(b"\nTgid:")[2].split(None, 1)
-    return int(fields[0]) if fields else tid
+    return _status_number(tid, b"Tgid") or tid
+
+
+def tracer_of(tid: int) -> int:
+    return _status_number(tid, b"TracerPid")
+
+
+def _status_number(tid: int, name: bytes) -> int:
+    fields = read(tid, "status").partition(b"\n%s:" % name)[2].split(None, 1)
+    return int(fields[0]) if fields else 0
 
 
 def threads(pid: int) -> list[int]:

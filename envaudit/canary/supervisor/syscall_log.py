@@ -22,9 +22,8 @@ class SyscallLog:
         self._printed: dict[int, bytes] = {}
         self._loaded: dict[int, dict[bytes, None]] = {}
 
-    def record(self, tid: int) -> bool:
+    def record(self, tid: int, kind: int | None, arguments: list[int]) -> bool:
         """Record the call at which the thread has stopped. Gives whether it must stop again at the end."""
-        kind, arguments = calls.stopped_call(tid)
         if kind not in CALLS:
             return False
         if not (pid := self._processes.get(tid)):

@@ -7,6 +7,7 @@ import struct
 
 CONT, GETEVENTMSG, GETSIGINFO, GETREGSET, SEIZE, LISTEN = 7, 0x4201, 0x4202, 0x4204, 0x4206, 0x4208
 POKEUSER, SINGLESTEP, SYSCALL = 6, 9, 24
+TRACEME, ATTACH, DETACH, SETREGSET, INTERRUPT = 0, 16, 17, 0x4205, 0x4207
 EVENT_EXEC, EVENT_EXIT, EVENT_SECCOMP, EVENT_STOP = 4, 6, 7, 128
 FOLLOW_FAMILY = 0x02 | 0x04 | 0x08 | 0x10 | 0x40
 """PTRACE_O_TRACEFORK, TRACEVFORK, TRACECLONE, TRACEEXEC and TRACEEXIT."""
@@ -57,6 +58,15 @@ def registers(tid: int) -> bytes:
     space = ctypes.create_string_buffer(1024)
     vector = (ctypes.c_size_t * 2)(ctypes.addressof(space), len(space))
     return space.raw[: vector[1]] if ptrace(GETREGSET, tid, _NT_PRSTATUS, ctypes.addressof(vector)) else b""
+
+
+def set_word(tid: int, index: int, value: int) -> None:
+    """Change one word of a stopped thread's register set."""
+    if old := registers(tid):
+        space = ctypes.create_string_buffer(old, len(old))
+        struct.pack_into("Q", space, 8 * index, value)
+        vector = (ctypes.c_size_t * 2)(ctypes.addressof(space), len(space))
+        ptrace(SETREGSET, tid, _NT_PRSTATUS, ctypes.addressof(vector))
 
 
 def word(register_set: bytes, index: int) -> int:

@@ -11,7 +11,7 @@ import os
 import signal
 import sys
 
-from . import procfs, system
+from . import calls, lending, procfs, syscall_log, system
 from .messages import Death, Dlopen, Snapshot, Suspect
 from .syscall_log import SyscallLog
 
@@ -26,6 +26,8 @@ FAULTS = frozenset(
         signal.SIGSYS,
     }
 )
+WATCHED_CALLS = (*syscall_log.CALLS, *lending.CALLS)
+"""What the filter of a user's command stops at."""
 _JOB_CONTROL = frozenset({signal.SIGSTOP, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU})
 _STACK_BYTES = 256 << 10
 _RED_ZONE = 128
@@ -33,6 +35,7 @@ _PAGE = 4096
 # How many crashes, and how many failing exits, are remembered. The latest are kept.
 _KEPT = 16
 _NESTED = 4
+_LONGEST_INSTRUCTION = 15
 
 
 def crashed(status: int) -> bool:
@@ -57,6 +60,7 @@ class Tracer:
         self.pid = pid
         options = system.FOLLOW_FAMILY | system.TRACE_SYSGOOD | system.TRACE_SECCOMP | system.EXIT_KILL
         self.attached = attach and system.ptrace(system.SEIZE, pid, 0, options)
+        self.lending = lending.Lending(options)
         self._syscall_log = SyscallLog()
         self._deaths: dict[int, Death] = {}
         self._handled: dict[int, list[Snapshot]] = {}
@@ -72,31 +76,44 @@ class Tracer:
         event, number = status >> 16, os.WSTOPSIG(status)
         dlopens = self._syscall_log.dlopens
         dlopens.end_step(tid)
-        request, passed_on = system.CONT, 0
+        if self.lending.hand_over(tid, event):
+            return
+        request: int | None = system.CONT
+        passed_on = 0
         if event == system.EVENT_STOP and number in _JOB_CONTROL:
             request = system.LISTEN
         elif event == system.EVENT_EXIT:
             self._note_exit(tid, system.event_message(tid))
             self._syscall_log.forget(tid)
         elif event == system.EVENT_SECCOMP:
-            request = system.SYSCALL if self._syscall_log.record(tid) else system.CONT
+            request = self._at_call(tid)
         elif event == system.EVENT_EXEC:
             self._syscall_log.forget(tid)
             self._handled.pop(tid, None)
             self._signalled.pop(tid, None)
         elif number == system.SYSCALL_STOP:
             dlopens.mapped(tid)
+            self.lending.after_call(tid)
         elif event or (number == signal.SIGTRAP and dlopens.is_end_of_step(tid)):
             pass
         elif number == signal.SIGTRAP and dlopens.hit(tid):
             request = system.SINGLESTEP
         else:
             passed_on = number
-            if number in FAULTS:
-                self._note_fault(tid, number)
-        system.ptrace(request, tid, 0, passed_on)
+            self._note_signal(tid, number)
+        if request is not None:
+            system.ptrace(request, tid, 0, passed_on)
 
-    def _note_fault(self, tid: int, number: int) -> None:
+    def _at_call(self, tid: int) -> int | None:
+        """The request that resumes a thread which the filter has stopped. None if it has to wait."""
+        kind, arguments = calls.stopped_call(tid)
+        if kind in lending.CALLS:
+            return self.lending.at_call(tid, kind, arguments)
+        return system.SYSCALL if self._syscall_log.record(tid, kind, arguments) else system.CONT
+
+    def _note_signal(self, tid: int, number: int) -> None:
+        if number not in FAULTS:
+            return
         snapshot = _snapshot(tid, number, *system.signal_details(tid))
         earlier = self._handled.get(tid, [])
         self._signalled[tid] = Suspect(last=snapshot, handled=earlier)
@@ -168,6 +185,14 @@ def _snapshot(tid: int, number: int = 0, code: int = 0, address: int = 0) -> Sna
         for start in (pointer - _RED_ZONE, *range(pointer & -_PAGE, pointer + _STACK_BYTES, _PAGE)):
             if stack := procfs.memory(tid, start, _STACK_BYTES):
                 break
+    refused = number == signal.SIGILL and code > 0
+    instruction = procfs.memory(tid, address, _LONGEST_INSTRUCTION) if refused else b""
     return Snapshot(
-        signal=number, code=code, address=address, registers=registers, stack_start=start, stack=stack
+        signal=number,
+        code=code,
+        address=address,
+        registers=registers,
+        stack_start=start,
+        stack=stack,
+        instruction=instruction,
     )

@@ -11,10 +11,11 @@ import signal
 import sys
 import time
 
-from . import calls, guard, procfs, syscall_log, system, workdir
+from . import calls, guard, procfs, system, workdir
 from .launch import Launch
 from .messages import Ending, Job, Result, pack
 from .scratch import remove
+from .tracer import WATCHED_CALLS
 
 _LIFELINE = 0
 
@@ -195,7 +196,7 @@ def _prepare(job: Job, output: int, replies: int, traced: bool) -> None:
     if job["guard"]:
         guard.install(job["guard"]["imports"])
     if job["log_syscalls"] and traced:
-        calls.stop_at(syscall_log.CALLS)
+        calls.stop_at(WATCHED_CALLS)
 
 
 def _change_folder(job: Job) -> None:

@@ -99,6 +99,8 @@ class Crash:
     """The fault address, in hexadecimal."""
     frames: tuple[Frame, ...] = ()
     """Innermost first. Empty where the process could not be inspected."""
+    instruction: str = ""
+    """For SIGILL on x86-64: the code at the fault address, in hexadecimal."""
 
 
 @dataclass(frozen=True, slots=True)

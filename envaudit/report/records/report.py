@@ -112,6 +112,8 @@ class CommandRun:
     failed_loads: tuple[FailedLoad, ...] = ()
     suspects: tuple[Setting, ...] = ()
     """With no cause found: the settings that could be one, which `--bisect` would try."""
+    options: tuple[str, ...] = ()
+    """The options with which `envaudit fix --run` comes to the same findings."""
 
 
 # What `envaudit triage` made of a log.
