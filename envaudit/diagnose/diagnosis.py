@@ -69,7 +69,7 @@ def diagnosed(
                 certain = True
         suspects = [] if findings or bisection else _suspects(failure, start)
         # A finding that is proved says more: why such code was run at all.
-        if not certain and (lacking := missing_extension(failure.crash, failure.program)):
+        if not certain and (lacking := missing_extension(failure)):
             findings, certain = [_with_packages(lacking, audit)], True
         record = replace(
             _record(run, failure, audit),
@@ -124,11 +124,12 @@ def start_of(root: Root, env: Mapping[str, str]) -> Scenario:
 def _options_given(options: Options, bisected: bool, allowed: Collection[str]) -> Iterator[str]:
     if bisected:
         yield "--bisect"
-    yield from (f"--vary={name}" for name in allowed)
+    for name in allowed:
+        yield from ("--vary", name)
     if options.no_gpu:
         yield "--no-gpu"
     if options.timeout != DEFAULT_TIMEOUT:
-        yield f"--timeout={options.timeout:g}"
+        yield from ("--timeout", f"{options.timeout:g}")
 
 
 def _explaining(report: Report, failure: Failure) -> tuple[list[Finding], bool]:

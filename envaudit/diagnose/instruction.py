@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Collection
 from dataclasses import replace
 from typing import NamedTuple
 
+from ..audit.cause.candidates import remedy_of
 from ..audit.findings import advice, finding
 from ..canary.proof import Proof
 from ..canary.stack.crash import headline
 from ..linker.loader import cpu_flags
-from ..report.records import Crash, Evidence, Experiment, Finding
+from ..report.records import Change, Crash, Evidence, Experiment, Finding
 from ..report.words import listed
+from ..startup import variables_in
+from .failure import Failure
 
 # The extensions that programs are built for: iced-x86's name, and after a colon the flag in /proc/cpuinfo
 # where that is not the same word (Linux, arch/x86/include/asm/cpufeatures.h).
@@ -27,6 +31,15 @@ _EXTENSIONS = """
 """
 _FLAGS = {word.partition(":")[0]: word.rpartition(":")[2].lower() for word in _EXTENSIONS.split()}
 _TRAPS = ("ud0", "ud1", "ud2")
+# Each makes its library use the code for a named processor, whatever this one is.
+_FORCING = {
+    "OPENBLAS_CORETYPE": "openblas",
+    "BLIS_ARCH_TYPE": "blis",
+    "MKL_DEBUG_CPU_TYPE": "mkl",
+    "ATEN_CPU_CAPABILITY": "torch",
+}
+# What varies between builds in a file's name: auditwheel's hash, and all from the first dot.
+_BUILD = re.compile(r"(-[0-9a-f]{8})?\..*")
 
 
 class Instruction(NamedTuple):
@@ -62,8 +75,9 @@ def instruction_of(crash: Crash) -> Instruction | None:
     return decode(bytes.fromhex(crash.instruction), flags) if flags else None
 
 
-def missing_extension(crash: Crash | None, program: str | None) -> Finding | None:
+def missing_extension(failure: Failure) -> Finding | None:
     """The finding for a crash at an instruction of an extension that the processor lacks."""
+    crash, program = failure.crash, failure.program
     instruction = instruction_of(crash) if crash else None
     if not (crash and instruction and instruction.lacking):
         return None
@@ -75,19 +89,26 @@ def missing_extension(crash: Crash | None, program: str | None) -> Finding | Non
     else:
         title = f"Code that {name} generated uses {sets}, which this processor lacks"
         fix = "Clear the caches of its just-in-time compiler, and unset any variable that names a processor"
+    env = variables_in(failure.death["environ"]) if failure.death else {}
+    forcing = [
+        variable for variable, library in _FORCING.items() if variable in env and library in (path or "")
+    ]
+    cause = f"The processor refused the instruction {instruction.mnemonic}, which needs {sets}."
+    cause += "".join(f" {variable}={env[variable]} chooses that library's code." for variable in forcing)
+    unsetting = [remedy_of(Change("unset-variable", variable)) for variable in forcing]
     virtual = f"If the host of this virtual machine has {sets}, give the guest the host's processor model"
     flags = listed(_FLAGS[extension] for extension in instruction.lacking)
     trial = Experiment("as it was run", "trial", "signal", headline(crash), None, 1, 1, crash)
     result = finding(
         "run.instruction-set",
-        name.partition(".so")[0],
+        _BUILD.sub("", name),
         "error",
         Proof("confirmed", experiments=(trial,)),
         title,
-        cause=f"The processor refused the instruction {instruction.mnemonic}, which needs {sets}.",
+        cause=cause,
         variant="+".join(instruction.lacking),
         files=[path],
         evidence=[Evidence("note", f"/proc/cpuinfo does not list {flags}")],
-        remedies=[advice(fix), advice(virtual) if "hypervisor" in cpu_flags() else None],
+        remedies=[*unsetting, advice(fix), advice(virtual) if "hypervisor" in cpu_flags() else None],
     )
     return replace(result, target=program)

@@ -85,6 +85,6 @@ def _as_a_scan(report: Report) -> Report:
     if not (run.status or run.crash or run.loader_error):
         return replace(report, checked=(Checked(_PROBE, ending),))
     hint = "; --bisect tries its settings" if run.suspects else ""
-    gap = NotChecked(_PROBE, f"{ending}, and no cause was found{hint}", kind="blocked")
+    gap = NotChecked(_PROBE, f"{ending}, and no conflict explains that{hint}", kind="blocked")
     known = filter(None, [run.bisection.summary if run.bisection else run.conclusion])
     return replace(report, not_checked=(gap, *report.not_checked), notes=(*report.notes, *known))

@@ -21,7 +21,7 @@ RARE = {"XOP": "vprotd $1, %xmm1, %xmm0", "AVX512_4VNNIW": "vp4dpwssd (%rsp), %z
 
 def calling(folder, body):
     source = f"#include <signal.h>\nvoid kernel(void) {{ {body}; }}"
-    kernel = library(folder / "libkern.so.1", source)
+    kernel = library(folder / "libopenblas-0123abcd.so.1", source)
     main = "void kernel(void); int main(void) { kernel(); }"
     return program(folder / "app", main, kernel, f"-Wl,-rpath,{folder}"), kernel
 
@@ -34,12 +34,15 @@ def test_the_missing_extension_and_its_library_are_named(tmp_path):
     (finding,) = answer["findings"]
     assert answer.status == 128 + signal.SIGILL
     assert (finding["key"], finding["variant"], finding["severity"]) == (
-        f"{RULE}:libkern",
+        f"{RULE}:libopenblas",
         extension,
         "error",
     )
     assert list(culprit_paths(finding)) == [str(kernel)]
     assert answer["run"]["explained_by"] == [finding["key"]]
+    assert finding["remedies"][0]["changes"][0]["kind"] == "advice"
+    (forced,) = run_json(app, env={"OPENBLAS_CORETYPE": "Bulldozer"})["findings"]
+    assert forced["remedies"][0]["changes"][0]["subject"] == "OPENBLAS_CORETYPE"
 
 
 @pytest.mark.parametrize("body", ["__builtin_trap()", "raise(SIGILL)", '__asm__(".byte 0x06")'])
