@@ -144,7 +144,8 @@ def _showing(
     if debug:
         _start_logging()
     shown = Output.of(context, format_name.value, output, verbose)
-    return replace(shown, redact=format_name is Format.MARKDOWN if redact is None else redact)
+    only = probe_names(context.params.get("only"))
+    return replace(shown, only=only, redact=format_name is Format.MARKDOWN if redact is None else redact)
 
 
 Showing = Annotated[Output, Bundle(_showing)]

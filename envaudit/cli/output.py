@@ -34,6 +34,7 @@ class Output:
     required: tuple[str, ...] = ()
     waivers: tuple[Entry, ...] = ()
     redact: bool = False
+    only: tuple[str, ...] = ()
     source: str = ""
     """Text that is not in the report, and tells which of its words are names to redact."""
     destination: Destination | None = None
@@ -59,7 +60,7 @@ class Output:
         terminal = not self.destination and is_terminal(stream or sys.stdout)
         colour = terminal and not plain_wanted()
         width = shutil.get_terminal_size().columns if terminal else None
-        return Style(colour, width, self.verbose, self.fail_on)
+        return Style(colour, width, self.verbose, self.fail_on, self.only)
 
     def write(self, text: str, stream: TextIO | None = None) -> None:
         """Write to the file, or else to `stream`, which defaults to standard output."""

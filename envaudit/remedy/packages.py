@@ -9,7 +9,6 @@ from collections.abc import Sequence
 from typing import cast
 
 from ..audit.context import Audit
-from ..data import read_table
 from ..errors import AuditError
 from ..host import python
 from ..host.machine import os_release
@@ -17,8 +16,8 @@ from ..host.packages import conda, installed
 from ..host.packages.metadata import Manager, PackageInfo, bare_name
 from ..host.packages.pip import normalize_name
 from ..host.user import invoking_user
+from ..report.commands import package_command, package_tool
 from ..report.records import Finding
-from ..report.words import shell_word
 
 
 class Managers:
@@ -29,18 +28,12 @@ class Managers:
 
     def command(self, action: str, manager: str, names: Sequence[str]) -> str:
         """Empty for a manager that is not known."""
-        if not (commands := read_table(__file__, "packages.toml").get(self._tool(manager))):
-            return ""
+        release = os_release(self._audit.root)
+        tool = package_tool(manager, release.get("id", "") + release.get("id_like", ""))
         environment = self._python(names[0]) if manager == "pip" else None
-        template: str = commands[action]
-        # A container that is run as root seldom has sudo.
-        if os.geteuid() == 0 and not invoking_user(self._audit.env):
-            template = template.replace("sudo ", "")
-        return template.format(
-            names=" ".join(map(shell_word, names)),
-            prefix=shell_word(self._conda_prefix(names[0])),
-            python=shell_word(environment.interpreter if environment else "python3"),
-        )
+        interpreter = environment.interpreter if environment else "python3"
+        sudo = os.geteuid() != 0 or bool(invoking_user(self._audit.env))
+        return package_command(action, tool, names, self._conda_prefix(names[0]), interpreter, sudo)
 
     def takes_along(self, manager: str, name: str) -> tuple[str, ...]:
         """The packages that require this one, directly or not. pip leaves them in place, broken."""
@@ -51,12 +44,6 @@ class Managers:
         except AuditError:
             return ("others that are unknown, since the package database cannot be read",)
         return dependants(packages, _comparable(manager, name))
-
-    def _tool(self, manager: str) -> str:
-        if manager == "rpm":
-            release = os_release(self._audit.root)
-            return "zypper" if "suse" in release.get("id", "") + release.get("id_like", "") else "dnf"
-        return "apt" if manager == "dpkg" else manager
 
     def _files_of(self, name: str) -> list[str]:
         """The finding's culprits that this package owns."""

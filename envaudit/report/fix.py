@@ -32,8 +32,11 @@ _ACTIONS = {
 }
 
 
-def fix_tables(report: Report) -> Iterator[Table]:
-    """The tables for the report's `fix`, in the order in which they are shown. None if it has no `fix`."""
+def fix_tables(report: Report, most: int | None = None) -> Iterator[Table]:
+    """The tables for the report's `fix`, in the order in which they are shown. None if it has no `fix`.
+
+    `most` limits the remedies of each finding.
+    """
     if not (fix := report.fix):
         return
     if updates := [step for step in fix.manual if step.update]:
@@ -41,7 +44,7 @@ def fix_tables(report: Report) -> Iterator[Table]:
             "fix-updates", "Try an update first (manual): it may make a workaround needless", updates
         )
     for key in dict.fromkeys(offer.finding for offer in fix.offers):
-        yield _offers(key, [offer for offer in fix.offers if offer.finding == key])
+        yield _offers(key, [offer for offer in fix.offers if offer.finding == key], most)
     if others := [step for step in fix.manual if not step.update]:
         yield _manual("fix-manual", "Manual steps, which envaudit does not carry out", others)
     if fix.changes:
@@ -55,9 +58,10 @@ def fix_tables(report: Report) -> Iterator[Table]:
         yield Table("fix-problems", title, (), tuple((Cell(text, "bad"),) for text in fix.problems))
 
 
-def _offers(key: str, offers: Sequence[Offer]) -> Table:
+def _offers(key: str, offers: Sequence[Offer], most: int | None) -> Table:
+    best = sorted(offers, key=lambda offer: (not offer.chosen, not offer.tested))[:most]
     rows = []
-    for offer in offers:
+    for offer in sorted(best, key=lambda offer: offer.number):
         devices = f"leaves {listed(offer.devices)}" if offer.devices else ""
         # Only the reach of what envaudit can carry out has been checked.
         free = "loses nothing" if offer.tested and offer.via else ""
@@ -70,7 +74,8 @@ def _offers(key: str, offers: Sequence[Offer]) -> Table:
                 Cell(offer.summary + (f" ({details})" if details else "")),
             )
         )
-    note = _note(key, offers)
+    more = f"--verbose shows {len(offers) - len(best)} more." if len(offers) > len(best) else ""
+    note = f"{_note(key, offers)} {more}".strip()
     return Table(
         f"fix-remedies:{key}", f"Remedies for {key}", ("N", "Trial", "By", "Remedy"), tuple(rows), note
     )

@@ -63,8 +63,12 @@ def waiver_line(finding: Finding) -> str:
 
 def checked(report: Report, cleared: Iterable[Finding] = ()) -> dict[str, list[str]]:
     """Each probe's lines on what it checked, and on the `cleared` findings, which are not shown in full."""
-    entries = [(done.probe, done.summary, done.target) for done in report.checked]
+    entries = [(done.probe, done.summary, done.target) for done in report.checked if done.relevant]
     return _by_probe(report, entries + [(each.probe, f"cleared: {each.title}", None) for each in cleared])
+
+
+def not_relevant(report: Report) -> dict[str, list[str]]:
+    return _by_probe(report, ((c.probe, c.summary, c.target) for c in report.checked if not c.relevant))
 
 
 def not_checked(report: Report) -> dict[str, list[str]]:

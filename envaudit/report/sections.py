@@ -14,16 +14,13 @@ from .records.report import Suspicion
 from .words import counted, listed
 
 
-def opening_tables(report: Report) -> Iterator[Table]:
-    """What a command adds to a report, which comes before the findings."""
+def all_tables(report: Report) -> Iterator[Table]:
+    """Every table of the report, for the formats that programs read."""
     yield from triage_tables(report)
     if report.fleet:
         yield from fleet_tables(report.fleet)
     if report.run:
         yield from command_tables(report.run)
-
-
-def closing_tables(report: Report) -> Iterator[Table]:
     yield from comparison_tables(report.comparison) if report.comparison else report.tables
     yield from fix_tables(report)
 
@@ -64,24 +61,22 @@ def _scan(suspicion: Suspicion) -> Cell:
 
 
 def command_tables(run: CommandRun) -> Iterator[Table]:
-    """The tables of a run: its libraries, its frames, and how it ended."""
-    # The end comes last, next to the findings, since the libraries can fill a screen.
-    if run.libraries:
-        libraries = ((library.path, phrases.culprit_owner(library)) for library in run.libraries)
-        yield _pairs("run.libraries", "Libraries that were loaded", libraries)
-    if run.crash and run.crash.frames:
-        frames = ((f"#{n}", frame) for n, frame in enumerate(phrases.backtrace(run.crash)))
-        yield _pairs("run.frames", "Native frames, innermost first", frames)
+    """The facts of the run with its cause first, then any frames, then any libraries."""
     facts = {
-        "Command": shlex.join(run.argv),
-        "Program": run.program or "",
-        "Ended": run.summary,
+        "Cause": run.conclusion,
         "Fault": run.meaning,
         "Loader": run.loader_error,
         "Bisect": run.bisection.summary if run.bisection else "",
-        "Cause": run.conclusion,
+        "Command": shlex.join(run.argv),
+        "Program": run.program if run.program and run.program not in run.argv[:1] else "",
     }
     yield _pairs("run.command", "The run", (row for row in facts.items() if row[1]))
+    if run.crash and run.crash.frames:
+        frames = ((f"#{n}", frame) for n, frame in enumerate(phrases.backtrace(run.crash)))
+        yield _pairs("run.frames", "Native frames, innermost first", frames)
+    if run.libraries:
+        libraries = ((library.path, phrases.culprit_owner(library)) for library in run.libraries)
+        yield _pairs("run.libraries", "Libraries that were loaded", libraries)
 
 
 def _pairs(name: str, title: str, rows: Iterable[tuple[str, str]]) -> Table:

@@ -111,6 +111,8 @@ def summary(report: Report) -> str:
         return f"The command {report.run.summary}" + (f"; {found}" if found else "")
     if report.triage and not report.findings:
         return "The log shows no known cause"
+    if report.triage and not report.scope.probes:
+        return f"The log matches {counted(len(report.triage.suspicions), 'known cause')}"
     if report.fix and report.command == "undo":
         return _UNDO[report.fix.state]
     if report.fix and (report.fix.state != "nothing" or report.fix.offers):

@@ -12,8 +12,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
+from envaudit.report.commands import command_line
 from envaudit.report.render import FORMATS, Style, render
-from envaudit.report.render.details import command_line
 from tests.support import cc
 from tests.support.cli import envaudit
 from tests.support.reports import HOSTILE, full_report

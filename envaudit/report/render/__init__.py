@@ -20,6 +20,13 @@ class Style:
     verbose: bool = False
     fail_on: str = "error"
     """The level at which a finding counts as a failed test."""
+    only: tuple[str, ...] = ()
+    """The probes that the user asked for by name."""
+
+    @property
+    def unfolded(self) -> bool:
+        """Whether notes, tables and coverage are shown, and not just counted."""
+        return self.verbose or bool(self.only)
 
 
 def render(report: Report, format_name: str = "text", style: Style | None = None) -> str:

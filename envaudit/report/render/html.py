@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from html import escape
 from pathlib import Path
@@ -11,15 +11,14 @@ from pathlib import Path
 from rich.cells import cell_len
 
 from .. import phrases
-from ..records import Cell, Evidence, Experiment, Finding, Remedy, Report, Table
-from ..sections import closing_tables, opening_tables
-from ..status import is_clean, summary
-from ..words import listed, printable
-from . import Style, details
-from .details import command_line
+from ..commands import command_line, named_targets
+from ..records import Cell, Evidence, Experiment, Finding, Report, Table
+from ..status import summary
+from ..words import counted, listed, printable
+from . import Style, details, outline
 
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
-_RESULT_CLASSES = {"✓": "good", "✗": "bad", "–": "dim"}
+_RESULT_CLASSES = {"✓": "good", "✗": "bad"}
 # Entries of a list that are shown before the rest is folded away.
 _FEW = 6
 
@@ -38,28 +37,40 @@ def render(report: Report, style: Style) -> str:
 
 
 def _body(report: Report, style: Style) -> Iterator[Markup]:
+    parts = outline.outline(report, style)
     yield _header(report)
-    yield from map(_table, opening_tables(report))
-    shown = [finding for finding in report.findings if style.verbose or finding.verdict != "cleared"]
-    if len(shown) > 2:
-        links = (tag("a", _badge(f), f.title, href=f"#finding-{n}") for n, f in enumerate(shown))
+    yield from map(_table, parts.opening)
+    if len(parts.findings) > 2:
+        links = (tag("a", _badge(f), f.title, href=f"#finding-{n}") for n, f in enumerate(parts.findings))
         yield tag("nav", *links, aria_label="Findings")
-    for number, finding in enumerate(shown):
-        yield _finding(finding, number, unfolded=style.verbose or finding.severity != "info")
-    yield from map(_table, closing_tables(report))
-    yield from _coverage(report, [finding for finding in report.findings if finding not in shown])
-    if (stack := details.stack_table(report)).rows:
-        yield _table(stack)
-    if line := command_line(report, [finding for finding in shown if finding.severity != "info"]):
+    for number, finding in enumerate(parts.findings):
+        yield _finding(report, finding, style, number)
+    yield from map(_table, parts.closing)
+    yield from _sections(outline.hindrances(report, style))
+    if works := outline.what_works(report):
+        overview = {name: ["; ".join(lines)] for name, lines in works.items()}
+        yield from _sections({"What was found, and what ran": overview})
+    if line := command_line(report, parts.findings):
         yield tag("section", tag("h2", "To reproduce"), tag("pre", line, class_="command"))
+    notes = [_finding(report, f, style, None) for f in parts.folded_findings if f.verdict != "cleared"]
+    tables = [table for table in (details.stack_table(report), *parts.folded_tables) if table.rows]
+    rest = [
+        (counted(len(notes), "note"), notes),
+        *((table.title, _grid(table)) for table in tables),
+        *((title, [_definitions(groups)]) for title, groups in outline.coverage(report, parts).items()),
+    ]
+    for title, content in rest:
+        if content:
+            heading = tag("summary", tag("h2", title))
+            yield tag("details", heading, *content, class_="rest", open="" if style.unfolded else None)
 
 
 def _header(report: Report) -> Markup:
-    faults = {finding.severity for finding in report.findings if finding.is_fault}
-    tone = "error" if "error" in faults else "warning" if faults else "good" if is_clean(report) else "info"
-    where = " · ".join(filter(None, [details.origin(report), report.host.name, report.created]))
+    targets = listed(named_targets(report), 2)
+    where = " · ".join(filter(None, [targets, details.origin(report), report.host.name, report.created]))
     notes = (tag("p", note, class_="note") for note in report.notes)
-    return tag("header", tag("h1", summary(report)), tag("p", where, class_="dim"), *notes, class_=tone)
+    verdict = tag("h1", summary(report))
+    return tag("header", verdict, tag("p", where, class_="dim"), *notes, class_=outline.tone(report))
 
 
 def _tone(finding: Finding) -> str:
@@ -70,40 +81,55 @@ def _badge(finding: Finding) -> Markup:
     return tag("span", details.status(finding), class_=f"badge {_tone(finding)}")
 
 
-def _finding(finding: Finding, number: int, *, unfolded: bool) -> Markup:
+def _finding(report: Report, finding: Finding, style: Style, number: int | None) -> Markup:
+    """A finding's card. One with no number is folded."""
     files = [
         tag("span", tag("code", c.path), " ", tag("span", phrases.culprit_owner(c), class_="dim"))
         for c in finding.culprits
     ]
-    facts: dict[str, Sequence[str]] = {
-        **{label: [text] for label, text in details.explanation(finding)},
-        "Seen": [evidence.text for evidence in finding.evidence],
+    seen = outline.seen(finding)
+    shown = 0 if outline.is_reproduced(finding) else _FEW
+    fixes = list(map(_fix, outline.fixes(report, finding, style)))
+    answer: dict[str, Sequence[str]] = {
+        **{label: [text] for label, text in outline.explanation(report, finding)},
+        "Proof": [tag("span", _signed(mark), " ", line) for mark, line in outline.proof(finding)],
+        "Seen": seen[:shown],
+        "Fix": fixes[: outline.MOST_FIXES],
+    }
+    rest: dict[str, Sequence[str]] = {
+        "Seen": seen[shown:],
         "Files": files,
-        "Fix": [_remedy(remedy) for remedy in finding.remedies],
+        "Other fixes": fixes[outline.MOST_FIXES :],
         "Key": [tag("code", finding.key)],
     }
+    evidence = (load_graph(finding.evidence), _experiments(finding.experiments), _definitions(rest))
+    unfolded = "" if style.verbose else None
     return tag(
         "details",
         tag("summary", _badge(finding), tag("h2", finding.title)),
-        _experiments(finding.experiments),
-        load_graph(finding.evidence),
-        _definitions(facts),
-        id=f"finding-{number}",
+        _definitions(answer),
+        tag("details", tag("summary", "Evidence"), *evidence, class_="evidence", open=unfolded),
+        id=None if number is None else f"finding-{number}",
         class_=f"finding {_tone(finding)}",
-        open="" if unfolded else None,
+        open=None if number is None else "",
     )
 
 
-def _remedy(remedy: Remedy) -> Markup:
-    state = tag("span", "✓ tested", class_="good") if remedy.tested else tag("span", "untested", class_="dim")
-    return tag("span", state, " ", details.remedy_line(remedy))
+def _fix(fix: outline.ShownFix) -> Markup:
+    command = fix.command and tag("code", fix.command, class_="paste")
+    return tag("span", _signed(fix.state), " ", fix.text, command)
+
+
+def _signed(text: str) -> Markup:
+    """Text in the colour of the mark that it starts with."""
+    return tag("span", text, class_=_RESULT_CLASSES.get(text[0], "dim"))
 
 
 def _experiments(experiments: Sequence[Experiment]) -> Markup:
     rows = []
     for experiment in experiments:
         mark = phrases.experiment_mark(experiment)
-        result = tag("span", f"{mark} {phrases.experiment_result(experiment)}", class_=_RESULT_CLASSES[mark])
+        result = _signed(f"{mark} {phrases.experiment_result(experiment)}")
         frames = phrases.backtrace(experiment.crash)
         trace = _folded("Backtrace", [f"#{n:<2} {frame}" for n, frame in enumerate(frames)])
         output = _folded("Output", experiment.output.splitlines())
@@ -131,10 +157,14 @@ def _definitions(groups: Mapping[str, Sequence[str]]) -> Markup:
 
 
 def _table(table: Table) -> Markup:
+    return tag("section", tag("h2", table.title), *_grid(table))
+
+
+def _grid(table: Table) -> list[Markup]:
     head = tag("tr", *(tag("th", name, scope="col") for name in table.columns)) if any(table.columns) else ""
     rows = (tag("tr", *map(_cell, row)) for row in table.rows)
-    grid = tag("div", tag("table", head, *rows), class_="scroll grid") if table.rows else ""
-    return tag("section", tag("h2", table.title), grid, table.note and tag("p", table.note, class_="dim"))
+    grid = [tag("div", tag("table", head, *rows), class_="scroll grid")] if table.rows else []
+    return [*grid, tag("p", table.note, class_="dim")] if table.note else grid
 
 
 def _cell(cell: Cell) -> Markup:
@@ -142,15 +172,9 @@ def _cell(cell: Cell) -> Markup:
     return tag("td", content, class_=None if cell.mark == "none" else cell.mark)
 
 
-def _coverage(report: Report, cleared: Iterable[Finding]) -> Iterator[Markup]:
-    sections = {
-        "Probes that failed": {failure.probe: [failure.message] for failure in report.failures},
-        "Checked": phrases.checked(report, cleared),
-        "Not checked": phrases.not_checked(report),
-    }
+def _sections(sections: Mapping[str, Mapping[str, Sequence[str]]]) -> Iterator[Markup]:
     for title, groups in sections.items():
-        if groups:
-            yield tag("section", tag("h2", title), _definitions(groups))
+        yield tag("section", tag("h2", title), _definitions(groups))
 
 
 # Building HTML and SVG in which all that is not a tag is text.

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from ..records import Finding, Report, Table
-from ..sections import closing_tables, opening_tables
+from ..sections import all_tables
 from ..status import blockers, failing, summary
 from ..words import printable
 from . import Style, details
@@ -47,7 +47,7 @@ def _cases(report: Report, style: Style) -> Iterator[tuple[str, Element]]:
     for failure in report.failures:
         traceback = "\n".join(map(printable, failure.traceback.splitlines()))
         yield failure.probe, _case("the probe ran", "error", failure.message, traceback)
-    for table in (*opening_tables(report), *closing_tables(report)):
+    for table in all_tables(report):
         yield report.command, _case(table.title, "system-out", text=_table(table))
     for note in report.notes:
         yield report.command, _case(f"note: {note}")

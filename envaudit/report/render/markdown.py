@@ -1,18 +1,16 @@
-"""The report for a bug tracker: the proof, the stack's versions, and the command that reproduces it."""
+"""The report for a bug tracker: the cause and the versions that matter, with the rest folded away."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Mapping, Sequence
 
 from .. import phrases
+from ..commands import command_line
 from ..records import Cell, Experiment, Finding, Report, Table
-from ..sections import closing_tables, opening_tables
 from ..status import summary
-from ..words import printable
-from . import Style, details
-from .details import command_line
+from ..words import listed, printable
+from . import Style, details, outline
 
 # Without --verbose: the findings in full, the entries of a list, and the rows of a table.
 _FINDINGS, _FEW, _ROWS = 8, 6, 20
@@ -22,55 +20,74 @@ _BLOCK_START = re.compile(r"^(\d*)([-+=.)])")
 
 
 def render(report: Report, style: Style) -> str:
-    return "\n\n".join(filter(None, _blocks(report, style.verbose))) + "\n"
+    return "\n\n".join(filter(None, _blocks(report, style))) + "\n"
 
 
-def _blocks(report: Report, verbose: bool) -> Iterator[str]:
+def _blocks(report: Report, style: Style) -> Iterator[str]:
+    parts, verbose = outline.outline(report, style), style.verbose
     yield f"## envaudit: {_text(summary(report))}"
     yield _text(details.origin(report))
-    for table in opening_tables(report):
-        yield _table(table, verbose)
-    # A confirmed oddity is worth its proof where there is nothing worse.
-    full = [f for f in report.findings if f.severity != "info"]
-    full = full or [f for f in report.findings if f.verdict == "confirmed"]
-    full = list(report.findings) if verbose else full[:_FINDINGS]
+    yield from (_table(table, verbose) for table in parts.opening)
+    full = parts.findings if verbose else parts.findings[:_FINDINGS]
     for finding in full:
-        yield from _finding(finding, verbose)
-    if others := [f for f in report.findings if f not in full and f.verdict != "cleared"]:
-        yield "### Also found"
-        yield _list(
-            [f"{details.status(f)}: {_text(f.title)} ({_code(f.id)})" for f in others], verbose, _ROWS
-        )
+        yield from _finding(report, finding, style)
+    yield _titles("Also found", parts.findings[len(full) :])
+    yield from (_table(table, verbose) for table in parts.closing)
+    yield from _sections(outline.hindrances(report, style), verbose)
+    yield _groups({name: [_text("; ".join(texts))] for name, texts in outline.what_works(report).items()})
+    yield "\n".join(_group("Note", [_text(note)], verbose) for note in report.notes)
     if line := command_line(report, full):
-        yield f"### To reproduce\n\n{_fenced([line], 'sh')}"
-    aside = {f.probe for f in others} - {f.probe for f in full}
-    for table in (*closing_tables(report), details.stack_table(report)):
-        if table.id.partition(".")[0] not in aside:
-            yield _table(table, verbose)
-    yield from _coverage(report, verbose)
+        yield f"To reproduce:\n\n{_fenced([line], 'sh')}"
+    rest = [
+        _titles("Notes", [finding for finding in parts.folded_findings if finding.verdict != "cleared"]),
+        *(_table(table, verbose) for table in (details.stack_table(report), *parts.folded_tables)),
+        *_sections(outline.coverage(report, parts), verbose),
+    ]
+    yield _folded("The stack, and what was checked", rest, verbose)
 
 
-def _finding(finding: Finding, verbose: bool) -> Iterator[str]:
+def _titles(heading: str, findings: Sequence[Finding]) -> str:
+    lines = [f"{details.status(f)}: {_text(f.title)} ({_code(f.id)})" for f in findings]
+    return f"### {heading}\n\n{_list(lines, False, _ROWS)}" if lines else ""
+
+
+def _finding(report: Report, finding: Finding, style: Style) -> Iterator[str]:
+    verbose = style.verbose
     yield f"### {_text(finding.title)}"
     yield f"**{details.status(finding)}** · {_code(finding.key)}"
+    seen = list(map(_text, outline.seen(finding)))
+    shown = 0 if outline.is_reproduced(finding) else _FEW
+    fixes = [
+        f"{fix.state}: {_text(fix.text)}" + (fix.command and f": {_code(fix.command)}")
+        for fix in outline.fixes(report, finding, style)
+    ]
+    owners = [phrases.culprit_owner(culprit) for culprit in finding.culprits if culprit.package]
+    answer = {
+        **{label: [_text(text)] for label, text in outline.explanation(report, finding)},
+        "Proof": [f"{mark} {_text(line)}" for mark, line in outline.proof(finding)],
+        "Seen": seen[:shown],
+        "Fix": fixes if verbose else fixes[: outline.MOST_FIXES],
+        "Versions": [_text(listed(dict.fromkeys(owners), _FEW))] if owners else [],
+    }
+    yield _groups(answer)
     rows = [
         (Cell(e.label), Cell(f"{phrases.experiment_mark(e)} {phrases.experiment_result(e)}"))
         for e in finding.experiments
     ]
-    yield _table(Table("proof", "", ("Experiment", "Result"), tuple(rows)), verbose)
-    failed = [e for e in finding.experiments if e.failures]
-    for experiment in failed if verbose else failed[:1]:
-        yield _fenced(_last_words(experiment, verbose))
-    fixes = [
-        f"{'tested' if r.tested else 'untested'}: {_text(details.remedy_line(r))}" for r in finding.remedies
+    failed = [experiment for experiment in finding.experiments if experiment.failures]
+    files = [f"{_code(c.path)} ({_text(phrases.culprit_owner(c))})" for c in finding.culprits]
+    evidence = [
+        _table(Table("proof", "", ("Experiment", "Result"), tuple(rows)), verbose),
+        *(_fenced(_last_words(experiment, verbose)) for experiment in (failed if verbose else failed[:1])),
+        _groups({"Seen": seen[shown:], "Files": files}, verbose),
     ]
-    groups = {
-        **{label: [_text(text)] for label, text in details.explanation(finding)},
-        "Seen": [_text(evidence.text) for evidence in finding.evidence],
-        "Files": [f"{_code(c.path)} ({_text(phrases.culprit_owner(c))})" for c in finding.culprits],
-        "Fix": fixes,
-    }
-    yield "\n".join(_group(label, lines, verbose) for label, lines in groups.items() if lines)
+    yield _folded("Evidence", evidence, verbose)
+
+
+def _folded(title: str, blocks: Sequence[str], unfolded: bool) -> str:
+    body = "\n\n".join(filter(None, blocks))
+    start = "<details open>" if unfolded else "<details>"
+    return body and f"{start}<summary>{title}</summary>\n\n{body}\n\n</details>"
 
 
 def _last_words(experiment: Experiment, verbose: bool) -> list[str]:
@@ -80,19 +97,15 @@ def _last_words(experiment: Experiment, verbose: bool) -> list[str]:
     return [*output, *lines] if verbose else [*output[-3:], *lines[:_FEW]]
 
 
-def _coverage(report: Report, verbose: bool) -> Iterator[str]:
-    sections = {
-        "Checked": phrases.checked(report),
-        "Not checked": phrases.not_checked(report),
-        "Probes that failed": {failure.probe: [failure.message] for failure in report.failures},
-    }
-    if not verbose and sections.pop("Checked"):
-        yield f"Checked: {_text(', '.join(dict.fromkeys(done.probe for done in report.checked)))}."
+def _sections(sections: Mapping[str, Mapping[str, Sequence[str]]], verbose: bool) -> Iterator[str]:
     for title, groups in sections.items():
-        if groups:
-            yield f"### {title}"
-            yield "\n".join(_group(_text(p), list(map(_text, lines)), verbose) for p, lines in groups.items())
-    yield "\n".join(_group("Note", [_text(note)], verbose) for note in report.notes)
+        escaped = {name: list(map(_text, lines)) for name, lines in groups.items()}
+        yield f"### {title}\n\n{_groups(escaped, verbose)}"
+
+
+def _groups(groups: Mapping[str, Sequence[str]], verbose: bool = True) -> str:
+    """A list of labels, each with its lines, which are Markdown already."""
+    return "\n".join(_group(_text(label), lines, verbose) for label, lines in groups.items() if lines)
 
 
 def _group(label: str, lines: Sequence[str], verbose: bool) -> str:
@@ -110,9 +123,7 @@ def _list(lines: Sequence[str], verbose: bool, most: int, indent: str = "") -> s
 def _table(table: Table, verbose: bool) -> str:
     if not table.rows and not table.note:
         return ""
-    if not verbose and len(table.rows) > _ROWS + 1:
-        note = f"{len(table.rows) - _ROWS} more rows are shown with --verbose. {table.note}"
-        table = replace(table, rows=table.rows[:_ROWS], note=note)
+    table = table if verbose else outline.shortened(table, _ROWS)
     grid = [list(map(_text, table.columns)), *([_cell(cell) for cell in row] for row in table.rows)]
     width = max(map(len, grid))
     grid.insert(1, ["---"] * width)

@@ -9,7 +9,7 @@ from urllib.parse import quote
 
 from ..codec import encode
 from ..records import Finding, Report
-from ..sections import closing_tables, opening_tables
+from ..sections import all_tables
 from ..status import obstacles, summary
 from ..words import NO_BYTE, printable
 from . import Style, details
@@ -28,7 +28,7 @@ def render(report: Report, style: Style) -> str:
         "results": [_result(finding, rules.index(finding.id)) for finding in report.findings],
         "properties": {
             "command": report.command,
-            "tables": encode([*opening_tables(report), *closing_tables(report)]),
+            "tables": encode(list(all_tables(report))),
         },
     }
     return json.dumps(_harmless({"$schema": _SCHEMA, "version": "2.1.0", "runs": [run]}), indent=1) + "\n"

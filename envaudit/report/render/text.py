@@ -1,8 +1,10 @@
-"""The report for a person at a terminal: what breaks, the proof, the cause, the fix."""
+"""The report for a person at a terminal: the verdict, then each cause with its proof and its fixes."""
 
 from __future__ import annotations
 
 import io
+import re
+import textwrap
 from collections.abc import Mapping, Sequence
 
 from rich.cells import cell_len
@@ -10,116 +12,140 @@ from rich.console import Console
 from rich.text import Text
 
 from .. import phrases
-from ..records import Experiment, Finding, Remedy, Report, Table
-from ..sections import closing_tables, opening_tables
-from ..status import is_clean, obstacles, summary
-from ..words import counted, printable
-from . import Style
-from .details import explanation, status
+from ..records import Experiment, Finding, Report, Table
+from ..status import summary
+from ..words import printable
+from . import Style, details, outline
 
-_MARKS = {"error": ("✗", "bold red"), "warning": ("!", "bold yellow"), "info": ("i", "cyan")}
-_RESULT_STYLES = {"✓": "green", "✗": "red", "–": "dim"}
+_MARKS = {
+    "error": ("✗", "bold red"),
+    "warning": ("!", "bold yellow"),
+    "info": ("i", "bold cyan"),
+    "good": ("✓", "bold green"),
+}
+_RESULT_STYLES = {"✓": "green", "✗": "red"}
 _CELL_STYLES = {"good": "green", "bad": "red", "none": ""}
-# How many entries of a list are shown without --verbose.
-_FEW = 6
-_LABEL_WIDTH = 44
+# How many entries of a list are shown without --verbose: in a finding, and of a probe's coverage.
+_FEWEST, _FEW = 3, 6
+# The lines for what works, which keep a healthy report within 20, and the width that a pipe is laid out for.
+_OVERVIEW_LINES, _PIPE_WIDTH = 15, 110
+_INDENT, _OVERVIEW_INDENT = " " * 9, " " * 13
+_BETWEEN_SENTENCES = re.compile(r"(?<=[\w)]\.) ")
 
 
 def render(report: Report, style: Style) -> str:
-    page = Page(style)
-    if report.run or obstacles(report):
-        page.line((summary(report) + ".", "bold"), wrap=False)
-    for table in opening_tables(report):
+    page, parts = Page(style), outline.outline(report, style)
+    mark, colour = _MARKS[outline.tone(report)]
+    subject = outline.subject(report)
+    page.line((f"{mark} {summary(report)}", colour), (subject and f"   {subject}", "dim"), wrap=False)
+    for table in parts.opening:
         _table(page, table)
-    shown = [finding for finding in report.findings if style.verbose or finding.verdict != "cleared"]
-    for finding in shown:
-        _finding(page, finding, style.verbose, report.command)
-    for table in closing_tables(report):
+    for finding in parts.findings:
+        _finding(page, report, finding, style)
+    for table in parts.closing:
         _table(page, table)
-    _coverage(page, report, style.verbose)
+    sections = outline.hindrances(report, style)
+    if style.unfolded:
+        sections |= outline.coverage(report, parts)
+    else:
+        _overview(page, report, style.width or _PIPE_WIDTH)
+    for title, groups in sections.items():
+        _groups(page, title, groups, style.verbose)
     page.gap()
     for note in report.notes:
         page.line(note, lead=(("Note  ", "bold"),))
+    if not style.unfolded and (rest := outline.left_out(report, parts)):
+        page.line((f"--verbose shows {rest}.", "dim"))
+    return page.text().rstrip("\n") + "\n"
+
+
+def _overview(page: Page, report: Report, width: int) -> None:
+    """Write what works, in a line or a few for each probe."""
+    room = max(width - len(_OVERVIEW_INDENT), _NARROWEST)
+    rows = {name: _packed(texts, room) for name, texts in outline.what_works(report).items()}
+    while sum(map(len, rows.values())) > max(_OVERVIEW_LINES - len(report.notes), len(rows)):
+        longest = max(rows.values(), key=len)
+        longest[-2:] = [f"{longest[-2]} ..."]
+    noted = {finding.probe for finding in report.findings if finding.verdict != "cleared"}
     page.gap()
-    faulty = any(finding.is_fault for finding in report.findings)
-    page.line((summary(report) + ".", "bold red" if faulty else "bold green" if is_clean(report) else "bold"))
-    if not style.verbose and any(finding.severity == "info" for finding in report.findings):
-        page.line(("--verbose shows every finding in full; `envaudit explain ID` describes a rule.", "dim"))
-    return page.text()
+    for name, (first, *others) in rows.items():
+        mark = (" ", "") if name == "devices" else _MARKS["info" if name in noted else "good"]
+        page.line(first, lead=((f"  {name:<8} ", "cyan"), mark, " "))
+        for line in others:
+            page.line(line, lead=(_OVERVIEW_INDENT,))
 
 
-def _finding(page: Page, finding: Finding, verbose: bool, command: str) -> None:
+def _packed(texts: Sequence[str], width: int) -> list[str]:
+    """The texts in lines that leave room for closing dots. A text is broken only if it is too long alone."""
+    width -= len(" ...")
+    lines: list[str] = []
+    for text in map(printable, texts):
+        if lines and len(f"{lines[-1]}; {text}") <= width:
+            lines[-1] += f"; {text}"
+        else:
+            lines += textwrap.wrap(text, width, break_on_hyphens=False) or [""]
+    return lines
+
+
+def _finding(page: Page, report: Report, finding: Finding, style: Style) -> None:
     mark, colour = _MARKS[finding.severity]
+    status = f"{mark} {details.status(finding)}"
+    most = None if style.verbose else _FEWEST
     page.gap()
-    page.line(
-        (finding.title, "bold"),
-        "   ",
-        (finding.id, "dim"),
-        lead=((f"{mark} {status(finding)}", colour), "   "),
-    )
-    if finding.severity == "info" and not verbose:
-        _in_brief(page, finding)
-        return
-    page.gap()
-    _experiments(page, finding.experiments, verbose)
-    page.gap()
-    for label, text in explanation(finding):
-        _field(page, label, [text])
-    _field(page, "Seen", [evidence.text for evidence in finding.evidence], verbose)
-    _field(page, "Files", [f"{c.path}  ({phrases.culprit_owner(c)})" for c in finding.culprits], verbose)
-    _remedies(page, finding.remedies)
+    if len(f"{status}   {finding.title}   {finding.id}") <= (style.width or _PIPE_WIDTH):
+        page.line((finding.title, "bold"), "   ", (finding.id, "dim"), lead=((status, colour), "   "))
+    else:
+        page.line((finding.id, "dim"), lead=((status, colour), "   "))
+        page.line((finding.title, "bold"), lead=("  ",))
+    for label, text in outline.explanation(report, finding):
+        # A pipe is not wrapped, so each sentence gets a line.
+        _field(page, label, _BETWEEN_SENTENCES.split(text) if label == "Why" and not style.width else [text])
+    if style.verbose:
+        _experiments(page, finding.experiments)
+    else:
+        for number, (sign, line) in enumerate(outline.proof(finding)):
+            page.line(line, lead=(_label("Proof", number), _signed(sign), " "))
+    if style.verbose or not outline.is_reproduced(finding):
+        _field(page, "Seen", outline.seen(finding), most)
+    fixes = outline.fixes(report, finding, style)
+    for number, fix in enumerate(fixes if style.verbose else fixes[: outline.MOST_FIXES]):
+        page.line(fix.text, lead=(_label("Fix", number), _signed(f"{fix.state:<10}")))
+        if fix.command:
+            page.line((fix.command, "cyan"), lead=(_INDENT, "    "), wrap=False)
+    _field(page, "Files", [f"{c.path}  ({phrases.culprit_owner(c)})" for c in finding.culprits], most)
     # A packager who accepts a fault needs its key for the waiver.
-    if verbose or (command == "check" and finding.is_fault):
+    if style.verbose or (report.command == "check" and finding.is_fault):
         page.line(finding.key, lead=(_label("Key", 0),), wrap=False)
-    if command == "scan" and finding.is_fault and any(r.tested and r.automatic for r in finding.remedies):
-        _field(page, "Next", ["`envaudit fix` with the same arguments shows the exact changes"])
 
 
-def _in_brief(page: Page, finding: Finding) -> None:
-    """Write a note in a few lines, with one proof or else the cause. A healthy machine has several."""
-    failed = [experiment for experiment in finding.experiments if experiment.failures]
-    _experiments(page, failed[:1], verbose=False)
-    for label, text in explanation(finding):
-        if not (failed and label == "Why"):
-            _field(page, label, [text])
-    _remedies(page, [remedy for remedy in finding.remedies if remedy.tested or not failed][:1])
+def _experiments(page: Page, experiments: Sequence[Experiment]) -> None:
+    for number, experiment in enumerate(experiments):
+        lead = (_label("Proof", number), _signed(phrases.experiment_mark(experiment)), " ")
+        page.line(f"{experiment.label}: {phrases.experiment_result(experiment)}", lead=lead)
+        for depth, frame in enumerate(phrases.backtrace(experiment.crash)):
+            page.line((frame, "dim"), lead=(_INDENT, f"    #{depth:<2} "))
+        for line in experiment.output.splitlines():
+            page.line((line, "dim"), lead=(_INDENT, "    | "))
 
 
-def _experiments(page: Page, experiments: Sequence[Experiment], verbose: bool) -> None:
-    width = min(max((len(experiment.label) for experiment in experiments), default=0), _LABEL_WIDTH)
-    for experiment in experiments:
-        mark = phrases.experiment_mark(experiment)
-        lead = (f"    {experiment.label:<{width}}   ", (mark + " ", _RESULT_STYLES[mark]))
-        page.line(phrases.experiment_result(experiment), lead=lead)
-        if verbose:
-            for number, frame in enumerate(phrases.backtrace(experiment.crash)):
-                page.line((frame, "dim"), lead=(f"        #{number:<2} ",))
-            for line in experiment.output.splitlines():
-                page.line((line, "dim"), lead=("        | ",))
-
-
-def _remedies(page: Page, remedies: Sequence[Remedy]) -> None:
-    for number, remedy in enumerate(remedies):
-        state: Span = ("✓ tested  ", "green") if remedy.tested else ("untested  ", "dim")
-        if remedy.objection == "breaks":
-            state = ("✗ harmful ", "red")
-        cost = phrases.remedy_cost(remedy)
-        page.line(remedy.summary, (f" ({cost})" if cost else "", "dim"), lead=(_label("Fix", number), state))
+def _signed(text: str) -> Span:
+    """Text in the colour of the mark that it starts with."""
+    return text, _RESULT_STYLES.get(text[0], "dim")
 
 
 def _label(name: str, line: int) -> Span:
     return f"  {name if line == 0 else '':<7}", "bold"
 
 
-def _field(page: Page, name: str, lines: Sequence[str], verbose: bool = True) -> None:
-    for number, line in enumerate(_few(list(filter(None, lines)), verbose)):
+def _field(page: Page, name: str, lines: Sequence[str], most: int | None = None) -> None:
+    for number, line in enumerate(_few(list(filter(None, lines)), most)):
         page.line(line, lead=(_label(name, number),))
 
 
-def _few(lines: Sequence[str], verbose: bool) -> Sequence[str]:
-    if verbose or len(lines) <= _FEW + 1:
+def _few(lines: Sequence[str], most: int | None) -> Sequence[str]:
+    if most is None or len(lines) <= most + 1:
         return lines
-    return [*lines[:_FEW], f"and {len(lines) - _FEW} more (--verbose lists them)"]
+    return [*lines[:most], f"and {len(lines) - most} more"]
 
 
 def _table(page: Page, table: Table) -> None:
@@ -141,21 +167,11 @@ def _table(page: Page, table: Table) -> None:
         page.line((table.note, "dim"), lead=("  ",))
 
 
-def _coverage(page: Page, report: Report, verbose: bool) -> None:
-    checked = phrases.checked(report, (f for f in report.findings if f.verdict == "cleared" and not verbose))
-    gaps = phrases.not_checked(report)
-    failures = {f.probe: f.traceback.splitlines() if verbose else [f.message] for f in report.failures}
-    _groups(page, "Checked", checked, verbose)
-    _groups(page, "Not checked", gaps, verbose)
-    _groups(page, f"{counted(len(failures), 'probe')} failed, which is a defect to report", failures, verbose)
-
-
 def _groups(page: Page, title: str, groups: Mapping[str, Sequence[str]], verbose: bool) -> None:
-    if groups:
-        page.gap()
-        page.line((title, "bold"))
+    page.gap()
+    page.line((title, "bold"))
     for probe, lines in groups.items():
-        for number, line in enumerate(_few(lines, verbose)):
+        for number, line in enumerate(_few(lines, None if verbose else _FEW)):
             page.line(line, lead=((f"  {probe if number == 0 else '':<8} ", "cyan"),))
 
 

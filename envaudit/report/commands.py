@@ -1,0 +1,160 @@
+"""The commands that a report offers for pasting into a POSIX shell. Every word from the machine is quoted."""
+
+from __future__ import annotations
+
+import itertools
+import os
+from collections.abc import Iterable, Mapping, Sequence
+
+from ..data import read_table
+from .records import Change, Finding, Report
+from .records.remedy import LIBRARY_VARIABLES
+from .words import shell_word
+
+_ACTIVE_ENVIRONMENT = ("VIRTUAL_ENV", "CONDA_PREFIX")
+_FLAGS = ("all", "static", "no_gpu", "thorough", "execute")
+_MASK = "***"
+
+
+def command_line(report: Report, findings: Iterable[Finding]) -> str:
+    """The command that repeats the report, with its variables and only the probes behind `findings`.
+
+    Empty if it scanned nothing.
+    """
+    scope, variables = report.scope, report.host.variables
+    settings = [f"{name}={shell_word(value)}" for name, value in variables.items() if name.isidentifier()]
+    if report.run:
+        flags = ["--bisect"] if report.run.bisection else []
+        return " ".join([*settings, "envaudit", "run", *flags, "--", *map(shell_word, report.run.argv)])
+    if not scope.probes:
+        return ""
+    if report.command == "check":
+        return " ".join([*settings, "envaudit", "check", *_arguments(report, ())])
+    behind = {finding.probe for finding in findings}
+    only = [probe for probe in scope.probes if probe in behind] or scope.probes
+    return " ".join([*settings, "envaudit", "scan", *_arguments(report, only)])
+
+
+def _arguments(report: Report, only: Sequence[str]) -> list[str]:
+    """The options and targets of the report's scan, quoted."""
+    scope = report.scope
+    words = ["--only", ",".join(only)] if only else []
+    words += ["--root", scope.root] if scope.root != "/" else []
+    words += ["--pid", str(scope.pid)] if scope.pid is not None else []
+    words += [f"--{flag.replace('_', '-')}" for flag in _FLAGS if getattr(scope, flag)]
+    targets = [target for target in named_targets(report) if target != f"pid {scope.pid}"]
+    active = {report.host.variables.get(name) for name in _ACTIVE_ENVIRONMENT}
+    # With no target, a scan takes the host and the active environment, which is more than naming it does.
+    if not (scope.with_host and set(targets) <= active):
+        words += targets
+    return list(map(shell_word, words))
+
+
+def named_targets(report: Report) -> list[str]:
+    """The scan's targets, without the `bin` folder that comes with an environment."""
+    targets = report.scope.targets
+    implied = {f"{target}/bin" for target in targets}
+    return [target for target in targets if target not in implied]
+
+
+def remedy_command(report: Report, finding: Finding, number: int, only: Sequence[str] = ()) -> str:
+    """The command that carries out the finding's remedy of this number, counted from 1.
+
+    `only` holds the probes of `--only`. Empty where the report does not tell enough for a safe command.
+    """
+    remedy = finding.remedies[number - 1]
+    changes = remedy.changes
+    if not changes or remedy.objection == "breaks" or report.scope.root != "/":
+        return ""
+    # A library that was checked for one program must not reach the others in the user's shell.
+    confined = remedy.reach == "program" and any(change.adds_libraries for change in changes)
+    if confined and report.run:
+        return _for_one_run(changes, report.host.variables, report.run.argv)
+    steps = [_step(change, finding, report) for change in changes]
+    # Each step starts from the recorded value, so a second one would undo the first.
+    independent = len({change.subject for change in changes}) == len(changes)
+    if all(steps) and independent and not confined:
+        return " && ".join(steps)
+    applicable = report.command == "scan" and not report.scope.static and report.scope.pid is None
+    if applicable and remedy.tested and all(change.automatic for change in changes):
+        choice = f"--finding {shell_word(finding.key)} --remedy {number}"
+        return " ".join(["envaudit fix --apply", choice, *_arguments(report, only)])
+    return ""
+
+
+def _step(change: Change, finding: Finding, report: Report) -> str:
+    if change.is_variable:
+        setting = _setting(change, report.host.variables)
+        return setting and f"{'export' if '=' in setting else 'unset'} {setting}"
+    action, _, what = change.kind.partition("-")
+    if what == "package":
+        prefix = _prefix(finding, report, change.value)
+        if change.value in ("pip", "conda") and not prefix:
+            return ""
+        tool = package_tool(change.value, report.host.distribution)
+        python = f"{prefix}/bin/python3"
+        return package_command(action, tool, [change.subject], prefix, python, report.host.user != "root")
+    return {"command": change.subject, "raise-limit": change.value}.get(change.kind, "")
+
+
+def _setting(change: Change, variables: Mapping[str, str]) -> str:
+    """`NAME=VALUE`, or `NAME` for a variable that has to go. Empty if the user's shell cannot make it."""
+    name, value = change.subject, shell_word(change.value)
+    if not (name.isascii() and name.isidentifier()) or _MASK in change.value + variables.get(name, ""):
+        return ""
+    if change.kind == "unset-variable":
+        return name if name in variables else ""
+    if change.kind == "remove-entry":
+        entries = variables.get(name, "").split(":")
+        rest = ":".join(entry for entry in entries if entry != change.value)
+        if name not in variables or change.value not in entries:
+            return ""
+        return f"{name}={shell_word(rest)}" if rest else name
+    known_unset = name in LIBRARY_VARIABLES and name not in variables
+    if change.kind == "prepend-entry" and not known_unset:
+        return f'{name}={value}"${{{name}:+:${name}}}"'
+    return f"{name}={value}"
+
+
+def _for_one_run(changes: Sequence[Change], variables: Mapping[str, str], argv: Sequence[str]) -> str:
+    """The user's command with the changes before it. Dots stand for the arguments that reports withhold."""
+    settings = [_setting(change, variables) if change.is_variable else "" for change in changes]
+    if not all("=" in setting for setting in settings):
+        return ""
+    words = list(itertools.takewhile(lambda word: _MASK not in word, argv))
+    return " ".join([*settings, *map(shell_word, words), *(["..."] if len(words) < len(argv) else [])])
+
+
+def _prefix(finding: Finding, report: Report, manager: str) -> str:
+    """The environment that holds the finding's packages of this manager. Empty if the report names none."""
+    programs = [finding.target or "", *(report.run.argv[:1] if report.run else ())]
+    candidates = [
+        *report.scope.targets,
+        *(report.host.variables.get(name, "") for name in _ACTIVE_ENVIRONMENT),
+        *(os.path.dirname(os.path.dirname(program)) for program in programs),
+    ]
+    paths = [c.path for c in finding.culprits if c.package and c.package.manager == manager]
+    for prefix in filter(None, candidates):
+        # pip's folder for one user has no interpreter.
+        if not prefix.endswith("/.local") and any(path.startswith(f"{prefix}/lib/") for path in paths):
+            return prefix
+    return ""
+
+
+def package_tool(manager: str, distribution: str) -> str:
+    """The program that changes this manager's packages, on the distribution of this name."""
+    if manager == "rpm":
+        return "zypper" if "suse" in distribution.lower() else "dnf"
+    return "apt" if manager == "dpkg" else manager
+
+
+def package_command(
+    action: str, tool: str, names: Sequence[str], prefix: str, python: str, sudo: bool
+) -> str:
+    """The command to update, install, reinstall or remove packages. Empty for a tool that is not known."""
+    template: str = read_table(__file__, "packages.toml").get(tool, {}).get(action, "")
+    # A container that is run as root seldom has sudo.
+    if not sudo:
+        template = template.replace("sudo ", "")
+    words = " ".join(map(shell_word, names))
+    return template.format(names=words, prefix=shell_word(prefix), python=shell_word(python))
