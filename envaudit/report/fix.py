@@ -45,7 +45,9 @@ def fix_tables(report: Report, most: int | None = None) -> Iterator[Table]:
         )
     for key in dict.fromkeys(offer.finding for offer in fix.offers):
         yield _offers(key, [offer for offer in fix.offers if offer.finding == key], most)
-    if others := [step for step in fix.manual if not step.update]:
+    offered = {offer.summary for offer in fix.offers}
+    telling = [step for step in fix.manual if step.command or step.takes_along or step.summary not in offered]
+    if others := [step for step in telling if not step.update]:
         yield _manual("fix-manual", "Manual steps, which envaudit does not carry out", others)
     if fix.changes:
         waiting = report.command == "undo" and fix.state == "planned"

@@ -39,6 +39,8 @@ class Match:
     signatures: set[Signature] = field(default_factory=set)
     lines: dict[str, int] = field(default_factory=dict)
     """Each distinct line that matched, with the number of its first occurrence."""
+    variables: tuple[str, ...] = ()
+    """Those of the cause's variables that are set here, or that the log names."""
 
     @property
     def strength(self) -> int:
@@ -56,6 +58,7 @@ class Match:
     def finding(self) -> Finding:
         cause = self.cause
         lines = sorted((number, text) for text, number in self.lines.items())
+        unsets = [Remedy(f"Unset {name}", (Change("unset-variable", name),)) for name in self.variables]
         return Finding(
             id=cause.id,
             key=f"{cause.id}:log",
@@ -65,8 +68,14 @@ class Match:
             title=cause.title,
             cause=cause.cause,
             caveat=f"a log proves nothing; `{self.scan}` settles it on the machine where it failed",
-            evidence=tuple(Evidence("log", f"line {number}: {text}") for number, text in lines),
-            remedies=tuple(Remedy(fix, (Change("advice", fix),)) for fix in cause.fixes),
+            evidence=(
+                *(Evidence("log", f"line {number}: {text}") for number, text in lines),
+                *(
+                    Evidence("variable", f"{name} is set here, or named in the log", name=name)
+                    for name in self.variables
+                ),
+            ),
+            remedies=(*unsets, *(Remedy(fix, (Change("advice", fix),)) for fix in cause.fixes)),
         )
 
 
@@ -80,6 +89,10 @@ def match_log(raw: bytes) -> list[Match]:
             for number, text in hit.lines:
                 match.lines.setdefault(text, number)
         match.signatures.add(hit.signature)
+    for match in found.values():
+        match.variables = tuple(
+            name for name in match.cause.unset if name in os.environ or name.encode() in raw
+        )
     # Among equals the earliest goes first, since one failure tends to bring on the next.
     return sorted(found.values(), key=lambda m: (-m.strength, -len(m.signatures), min(m.lines.values())))
 
@@ -172,7 +185,9 @@ def _markdown(cause: Cause) -> str:
         "Cause": cause.cause,
         "How it is proved": f"A log only raises the suspicion. `{Match(cause).scan}` settles it, and "
         "`envaudit triage --verify` runs that scan.",
-        "Fixes": "\n".join(f"- {fix}" for fix in cause.fixes),
+        "Fixes": "\n".join(
+            [*(f"- Unset {name}, if it is set" for name in cause.unset), *(f"- {fix}" for fix in cause.fixes)]
+        ),
         "Sources": "\n".join(dict.fromkeys(f"- {signature.source}" for signature in cause.signatures)),
     }
     return f"# {cause.title}\n" + "".join(f"\n## {name}\n\n{text}\n" for name, text in sections.items())

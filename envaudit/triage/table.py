@@ -154,6 +154,8 @@ class Cause:
     """What that scan has to be given, in capitals. Empty for the host."""
     cause: str
     fixes: tuple[str, ...]
+    unset: tuple[str, ...]
+    """The variables that cure it by being unset, where they are set."""
     signatures: tuple[Signature, ...]
 
 
@@ -186,6 +188,7 @@ def _cause(row: Mapping[str, Any]) -> Cause:
         target=row.get("target", ""),
         cause=" ".join(row["cause"].split()),
         fixes=tuple(row["fixes"]),
+        unset=tuple(row.get("unset", ())),
         signatures=tuple(map(_signature, row["signature"])),
     )
 

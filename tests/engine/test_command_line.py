@@ -122,7 +122,7 @@ def test_an_ascii_terminal_gets_marks_that_it_can_show(broken):
     done = envaudit(
         "scan", *QUICK, broken, env={"LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0"}
     )
-    assert (done.stdout.isascii(), done.stdout.startswith("x error - ")) == (True, True)
+    assert (done.stdout.isascii(), "\nx error - " in done.stdout) == (True, True)
 
 
 def test_help_loads_neither_rich_nor_the_engine():

@@ -35,7 +35,8 @@ class Outline:
 def outline(report: Report, style: Style) -> Outline:
     # `run` and `triage` report only leads to one failure, so even a slight one is part of the answer.
     with_notes = style.unfolded or bool(report.run or report.triage)
-    findings, folded_findings = [], []
+    findings: list[Finding] = []
+    folded_findings: list[Finding] = []
     for finding in report.findings:
         wanted = finding.verdict != "cleared" and (with_notes or finding.severity != "info")
         (findings if wanted or style.verbose else folded_findings).append(finding)

@@ -37,7 +37,7 @@ def render(report: Report, style: Style) -> str:
     page, parts = Page(style), outline.outline(report, style)
     mark, colour = _MARKS[outline.tone(report)]
     subject = outline.subject(report)
-    page.line((f"{mark} {summary(report)}", colour), (subject and f"   {subject}", "dim"), wrap=False)
+    page.line((f"{mark} {summary(report)}", colour), (subject and f" · {subject}", "dim"), wrap=False)
     for table in parts.opening:
         _table(page, table)
     for finding in parts.findings:
@@ -63,8 +63,11 @@ def _overview(page: Page, report: Report, width: int) -> None:
     """Write what works, in a line or a few for each probe."""
     room = max(width - len(_OVERVIEW_INDENT), _NARROWEST)
     rows = {name: _packed(texts, room) for name, texts in outline.what_works(report).items()}
+    on_devices = {item.probe for item in report.inventory if item.kind == "device"}
     while sum(map(len, rows.values())) > max(_OVERVIEW_LINES - len(report.notes), len(rows)):
-        longest = max(rows.values(), key=len)
+        # What ran on a device is the last to be cut.
+        name = max(rows, key=lambda name: (len(rows[name]) > 1, name not in on_devices, len(rows[name])))
+        longest = rows[name]
         longest[-2:] = [f"{longest[-2]} ..."]
     noted = {finding.probe for finding in report.findings if finding.verdict != "cleared"}
     page.gap()
