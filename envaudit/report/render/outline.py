@@ -183,9 +183,9 @@ def coverage(report: Report, parts: Outline) -> dict[str, dict[str, list[str]]]:
     return {title: groups for title, groups in sections.items() if groups}
 
 
-def hindrances(report: Report, style: Style) -> dict[str, dict[str, list[str]]]:
+def hindrances(report: Report, style: Style, *, tracebacks: bool = False) -> dict[str, dict[str, list[str]]]:
     """The same for what kept the audit from being done, which is never folded away."""
-    failures = {f.probe: f.traceback.splitlines() if style.verbose else [f.message] for f in report.failures}
+    failures = {f.probe: f.traceback.splitlines() if tracebacks else [f.message] for f in report.failures}
     blocking = replace(report, not_checked=tuple(blockers(report)))
     # The verdict has given the first reason.
     untold = len(obstacles(report)) > 1 and not style.unfolded

@@ -44,7 +44,7 @@ def render(report: Report, style: Style) -> str:
         _finding(page, report, finding, style)
     for table in parts.closing:
         _table(page, table)
-    sections = outline.hindrances(report, style)
+    sections = outline.hindrances(report, style, tracebacks=style.verbose)
     if style.unfolded:
         sections |= outline.coverage(report, parts)
     else:
