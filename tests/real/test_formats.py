@@ -10,7 +10,7 @@ import jsonschema
 import pytest
 
 from envaudit.report.records import Report
-from envaudit.report.render import render
+from envaudit.report.render import Style, render
 from tests.support import packages
 from tests.support.reports import HOSTILE, full_report
 
@@ -71,7 +71,9 @@ def test_junit_fits_the_jenkins_schema(report):
 
 @pytest.mark.parametrize(("dark", "width"), [(False, 1100), (True, 400)])
 def test_html_in_chromium(tmp_path, dark, width):
-    (tmp_path / "report.html").write_text(render(full_report(HOSTILE), "html"), encoding="utf-8")
+    (tmp_path / "report.html").write_text(
+        render(full_report(HOSTILE), "html", Style(verbose=True)), encoding="utf-8"
+    )
     (tmp_path / "outer.html").write_text(MEASURE % width)
     command = ["chromium", "--headless", "--no-sandbox", "--disable-gpu", "--disable-background-networking"]
     command += ["--host-resolver-rules=MAP * ~NOTFOUND", "--allow-file-access-from-files", "--dump-dom"]

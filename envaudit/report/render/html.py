@@ -50,7 +50,7 @@ def _body(report: Report, style: Style) -> Iterator[Markup]:
     if works := outline.what_works(report):
         overview = {name: ["; ".join(lines)] for name, lines in works.items()}
         yield from _sections({"What was found, and what ran": overview})
-    if line := command_line(report, parts.findings):
+    if not works and (line := command_line(report, parts.findings)):
         yield tag("section", tag("h2", "To reproduce"), tag("pre", line, class_="command"))
     notes = [_finding(report, f, style, None) for f in parts.folded_findings if f.verdict != "cleared"]
     tables = [table for table in (details.stack_table(report), *parts.folded_tables) if table.rows]

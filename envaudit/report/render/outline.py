@@ -186,12 +186,13 @@ def coverage(report: Report, parts: Outline) -> dict[str, dict[str, list[str]]]:
 def hindrances(report: Report, style: Style, *, tracebacks: bool = False) -> dict[str, dict[str, list[str]]]:
     """The same for what kept the audit from being done, which is never folded away."""
     failures = {f.probe: f.traceback.splitlines() if tracebacks else [f.message] for f in report.failures}
-    blocking = replace(report, not_checked=tuple(blockers(report)))
-    # The verdict has given the first reason.
-    untold = len(obstacles(report)) > 1 and not style.unfolded
+    # The verdict gives the first obstacle. A gap of `run` itself means that it could not watch the command.
+    untold = blockers(report) if len(obstacles(report)) > 1 else []
+    untold += [gap for gap in report.not_checked if gap.probe == "run"]
+    gaps = replace(report, not_checked=() if style.unfolded else tuple(untold))
     sections = {
         f"{counted(len(failures), 'probe')} failed, which is a defect to report": failures,
-        "Could not be checked": phrases.not_checked(blocking) if untold else {},
+        "Could not be checked": phrases.not_checked(gaps),
     }
     return {title: groups for title, groups in sections.items() if groups}
 
