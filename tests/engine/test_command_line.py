@@ -61,7 +61,8 @@ def test_fail_on_and_require(broken):
 
 def test_a_healthy_result_says_what_was_checked():
     lines = envaudit("scan", *QUICK, "/bin/sh").stdout.splitlines()
-    assert (lines[0], lines[1].split()[0], lines[-1]) == ("Checked", "linkage", "No errors and no warnings.")
+    assert lines[0].startswith("✓ No errors and no warnings")
+    assert ["linkage"] in [line.split()[:1] for line in lines]
 
 
 def test_a_file_gets_the_report_and_standard_output_nothing(broken, tmp_path):
