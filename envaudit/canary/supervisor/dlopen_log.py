@@ -2,7 +2,8 @@
 
 Two breakpoints in glibc give them: `dlopen`, and `_dl_signal_exception`, through which `_dl_open` passes
 every error on (elf/dl-open.c, since 2.26). Unlike `LD_AUDIT` or `LD_DEBUG`, they cost the process no static
-TLS, no variable and no descriptor. They are set when the C library is mapped, and only on x86-64.
+TLS, no variable and no descriptor. Most processes never call `dlopen`, so only that one is set when the C
+library is mapped, and the other at its first call. Both are for x86-64 alone.
 """
 
 from __future__ import annotations
@@ -17,8 +18,10 @@ from .messages import Dlopen
 
 DLOPEN, SIGNAL_EXCEPTION = b"dlopen", b"_dl_signal_exception"
 _GLIBC = re.compile(rb"/lib(c|dl)(\.so\.[26]|-2\.\d+\.so)$")
+_LOADER = re.compile(rb"/ld-(linux-x86-64\.so\.2|2\.\d+\.so)$")
+_FILE_MAPPING = re.compile(rb"(?m)^(\w+)-(\w+) .*? (/.*)$")
 _INT3 = b"\xcc"
-_AT_BASE, _SHT_DYNSYM, _TRAP_TRACE = 7, 11, 2
+_SHT_DYNSYM, _TRAP_TRACE = 11, 2
 # Words of `struct user_regs_struct`.
 _RAX, _RDX, _RSI, _RDI, _RIP, _RSP = 10, 12, 13, 14, 16, 19
 _REGISTER_SET_SIZE = 216
@@ -29,8 +32,6 @@ class _Breakpoint(NamedTuple):
     function: bytes
     code: bytes
     """The first bytes of the function, as the file has them."""
-    loader: range
-    """The addresses of ld.so in that process."""
 
 
 class _Call(NamedTuple):
@@ -47,6 +48,7 @@ class DlopenLog:
         self._mapping: dict[int, tuple[str, int]] = {}
         self._stepping: dict[int, int] = {}
         self._stepped: set[int] = set()
+        self._loaders: dict[int, range] = {}
         self._active: dict[int, list[_Call]] = {}
         self._calls: dict[int, dict[tuple[bytes, bytes], Dlopen]] = {}
 
@@ -56,7 +58,7 @@ class DlopenLog:
 
     def forget(self, tid: int) -> None:
         """Drop the records of a thread that exits or starts another program."""
-        for table in (self._calls, self._active, self._stepping, self._mapping):
+        for table in (self._calls, self._loaders, self._active, self._stepping, self._mapping):
             table.pop(tid, None)
         self._stepped.discard(tid)
 
@@ -73,9 +75,7 @@ class DlopenLog:
         if tid not in self._mapping or len(registers) != _REGISTER_SET_SIZE:
             return
         file, offset = self._mapping.pop(tid)
-        loader_file, loader = _loader_of(tid)
-        self._set(tid, file, system.word(registers, _RAX) - offset, loader)
-        self._set(tid, f"/proc/{tid}/root{loader_file}", loader.start, loader)
+        self._set(tid, DLOPEN, file, system.word(registers, _RAX) - offset)
 
     def hit(self, tid: int) -> bool:
         """Whether this SIGTRAP is a breakpoint's. If so it is recorded, and the thread must make one step."""
@@ -90,7 +90,7 @@ class DlopenLog:
         if breakpoint_.function == DLOPEN:
             self._note_call(tid, registers)
         else:
-            self._note_error(tid, registers, breakpoint_.loader)
+            self._note_error(tid, registers)
         procfs.write_memory(tid, address, breakpoint_.code[:1])
         system.ptrace(system.POKEUSER, tid, 8 * _RIP, address)
         self._stepping[tid] = address
@@ -109,18 +109,30 @@ class DlopenLog:
         self._stepped.remove(tid)
         return True
 
-    def _set(self, tid: int, file: str, base: int, loader: range) -> None:
+    def _set(self, tid: int, function: bytes, file: str, base: int) -> None:
         try:
             status = os.stat(file)
             if (key := (status.st_dev, status.st_ino)) not in self._functions:
                 self._functions[key] = _functions_in(file)
         except (OSError, ValueError, struct.error):
             return
-        for function, (offset, code) in self._functions[key].items():
-            # This also rules out a failed `mmap`, and a file whose addresses are not its offsets.
-            if procfs.memory(tid, base + offset, len(code)) == code:
-                self._breakpoints[base + offset] = _Breakpoint(function, code, loader)
-                procfs.write_memory(tid, base + offset, _INT3)
+        offset, code = self._functions[key].get(function, (0, b""))
+        # This also rules out a failed `mmap`, and a file whose addresses are not its offsets.
+        if code and procfs.memory(tid, base + offset, len(code)) == code:
+            self._breakpoints[base + offset] = _Breakpoint(function, code)
+            procfs.write_memory(tid, base + offset, _INT3)
+
+    def _watch_errors(self, tid: int) -> range:
+        """Set the second breakpoint, which is in libc or in ld.so by the release. Gives ld.so's addresses."""
+        spans: dict[bytes, range] = {}
+        for start, end, path in _FILE_MAPPING.findall(procfs.read(tid, "maps")):
+            if _GLIBC.search(path) or _LOADER.search(path):
+                spans[path] = range(spans[path].start if path in spans else int(start, 16), int(end, 16))
+        for path, span in spans.items():
+            # The path is one of the process's own root, or else of this one's, as after a `chroot`.
+            own = f"/proc/{tid}/root{os.fsdecode(path)}"
+            self._set(tid, SIGNAL_EXCEPTION, own if os.path.exists(own) else os.fsdecode(path), span.start)
+        return next((span for path, span in spans.items() if _LOADER.search(path)), range(0))
 
     def _note_call(self, tid: int, registers: bytes) -> None:
         pointer = system.word(registers, _RSP)
@@ -130,17 +142,21 @@ class DlopenLog:
         record = Dlopen(name=name, flags=flags, caller=int.from_bytes(return_address, "little"), error=b"")
         outer = [call for call in self._active.get(tid, ()) if call.stack_pointer > pointer]
         self._active[tid] = [*outer, _Call(record, pointer, return_address)]
-        calls = self._calls.setdefault(procfs.process_of(tid), {})
+        pid = procfs.process_of(tid)
+        if pid not in self._loaders:
+            self._loaders[pid] = self._watch_errors(tid)
+        calls = self._calls.setdefault(pid, {})
         if (earlier := calls.get((name, return_address))) and earlier["error"]:
             del calls[name, return_address]
         if name and len(calls) < _MOST_CALLS:
             calls[name, return_address] = record
 
-    def _note_error(self, tid: int, registers: bytes, loader: range) -> None:
+    def _note_error(self, tid: int, registers: bytes) -> None:
         """`_dl_signal_exception(errno, exception, occasion)`. An error of `dlsym` comes by here too."""
         pointer = system.word(registers, _RSP)
         caller = int.from_bytes(procfs.memory(tid, pointer, 8), "little")
         exception = procfs.memory(tid, system.word(registers, _RSI), 16)
+        loader = self._loaders.get(procfs.process_of(tid), ())
         if system.word(registers, _RDX) or caller not in loader or len(exception) < 16:
             return
         # glibc opens its own modules without `dlopen`, so the last call may have returned long ago.
@@ -158,17 +174,6 @@ class DlopenLog:
 
 def _string(tid: int, address: int) -> bytes:
     return procfs.memory(tid, address, _LONGEST_STRING).partition(b"\0")[0] if address else b""
-
-
-def _loader_of(tid: int) -> tuple[str, range]:
-    """The file and the addresses of the process's ld.so. Empty if that was started by hand."""
-    vector = procfs.read(tid, "auxv")
-    base = dict(struct.iter_unpack("QQ", vector[: len(vector) // 16 * 16])).get(_AT_BASE, 0)
-    maps = procfs.read(tid, "maps")
-    if not (first := re.search(rb"(?m)^0*%x-\S+ .*? (/.*)$" % base, maps)):
-        return "", range(0)
-    ends = re.findall(rb"(?m)^\w+-(\w+) .* %s$" % re.escape(first[1]), maps)
-    return os.fsdecode(first[1]), range(base, int(ends[-1], 16))
 
 
 def _functions_in(file: str) -> dict[bytes, tuple[int, bytes]]:
