@@ -67,6 +67,7 @@ def command_tables(run: CommandRun) -> Iterator[Table]:
         "Fault": run.meaning,
         "Loader": run.loader_error,
         "Bisect": run.bisection.summary if run.bisection else "",
+        "Next": shlex.join(["envaudit", "run", "--bisect", "--", *run.argv]) if run.suspects else "",
         "Command": shlex.join(run.argv),
         "Program": run.program if run.program and run.program not in run.argv[:1] else "",
     }
@@ -74,6 +75,9 @@ def command_tables(run: CommandRun) -> Iterator[Table]:
     if run.crash and run.crash.frames:
         frames = ((f"#{n}", frame) for n, frame in enumerate(phrases.backtrace(run.crash)))
         yield _pairs("run.frames", "Native frames, innermost first", frames)
+    if run.failed_loads:
+        loads = ((load.library, load.error.removeprefix(f"{load.library}: ")) for load in run.failed_loads)
+        yield _pairs("run.failed-loads", "Libraries that could not be opened", loads)
     if run.libraries:
         libraries = ((library.path, phrases.culprit_owner(library)) for library in run.libraries)
         yield _pairs("run.libraries", "Libraries that were loaded", libraries)

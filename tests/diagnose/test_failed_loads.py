@@ -106,3 +106,6 @@ def test_an_entry_that_supplied_a_library_is_a_suspect(tmp_path):
         app, env={"LD_LIBRARY_PATH": f"{tmp_path}/unused:{part.parent}", "OMP_NUM_THREADS": "2"}
     )
     assert [suspect["value"] for suspect in answer["run"]["suspects"]] == [str(part.parent)]
+    assert (
+        f"envaudit run --bisect -- {app}" in envaudit("run", app, env={"LD_LIBRARY_PATH": part.parent}).stderr
+    )

@@ -55,7 +55,7 @@ def outline(report: Report, style: Style) -> Outline:
         for table in others:
             if style.verbose:
                 closing.append(table)
-            elif table.id == "run.libraries":
+            elif table.id != "run.frames":
                 folded.append(table)
             else:
                 closing.append(shortened(table, _MOST_FRAMES))
