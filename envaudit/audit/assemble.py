@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Collection, Iterable, Mapping, Sequence
+import itertools
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
@@ -49,7 +50,7 @@ def assemble(
         not_checked=tuple(
             dict.fromkeys([*audit.passed_over, *_of(NotChecked, results), *_blocked(audit, results)])
         ),
-        checked=tuple(dict.fromkeys(_of(Checked, results))),
+        checked=tuple(dict.fromkeys([*_of(Checked, results), *_implied(audit, results, probes)])),
         failures=tuple(_of(ProbeFailure, results)),
         tables=tuple(dict.fromkeys(_of(Table, results))),
         inventory=tuple(_completed(item, audit, owners) for item in items),
@@ -60,6 +61,24 @@ def assemble(
 
 def _of(kind: type[T], results: Iterable[object]) -> list[T]:
     return [result for result in results if isinstance(result, kind)]
+
+
+def _implied(audit: Audit, results: Sequence[object], probes: Sequence[str]) -> Iterator[Checked]:
+    """An entry for each probe and target of which the probe listed nothing as checked or as not checked."""
+    names = dict.fromkeys(target.name for target in audit.targets)
+    listings = [each for each in results if isinstance(each, Checked | NotChecked)]
+    said = {(each.probe, each.target) for each in listings}
+    found = {(each.finding.probe, each.finding.target) for each in _of(Diagnosis, results)}
+    # Where the host is no target, a gap that names none holds for all of them.
+    excused = {gap.probe for gap in _of(NotChecked, results) if gap.target is None and None not in names}
+    excused |= {failure.probe for failure in _of(ProbeFailure, results)}
+    unusable = {gap.target for gap in audit.passed_over if gap.kind == "blocked"}
+    for probe, name in itertools.product(probes, names):
+        if (probe, name) in said or probe in excused or name in unusable:
+            continue
+        relevant = (probe, name) in found
+        summary = "see its findings" if relevant else "it has nothing to examine here"
+        yield Checked(probe, summary, name, relevant=relevant, implied=True)
 
 
 def _blocked(audit: Audit, results: Sequence[object]) -> list[NotChecked]:

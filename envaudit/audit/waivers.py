@@ -103,7 +103,7 @@ def _unused(entry: Entry, report: Report) -> str:
     if any(entry.matches(finding) and finding.verdict != "cleared" for finding in report.findings):
         return ""
     probe = re.split("[.:]", entry.key)[0].lower()
-    looked = {done.probe for done in report.checked} | {finding.probe for finding in report.findings}
+    looked = {done.probe for done in report.stated} | {finding.probe for finding in report.findings}
     # A waiver for what was not looked at may well be needed still.
     doubt = "" if any(_fits(probe, name) for name in looked) else f", but nothing was checked by {probe}"
     return f"The waiver for {entry.key} is unused: it matches no finding{doubt}."

@@ -40,7 +40,7 @@ def would_have_found(report: Report, finding: Finding, source: Report, arrived: 
         return False
     if needed_a_run:
         return not _ran_less(report, source) and (not gaps or _exercised(report, source, finding))
-    looked = finding.probe in {done.probe for done in report.checked} | {f.probe for f in report.findings}
+    looked = finding.probe in {done.probe for done in report.stated} | {f.probe for f in report.findings}
     # A fault that is predicted for a GPU cannot be seen without one.
     lacks_device = _probe_items(source, finding, "device") and not _probe_items(report, finding, "device")
     return not gaps or (looked and not lacks_device)

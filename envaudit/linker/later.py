@@ -31,6 +31,8 @@ class Later:
     """Completes "X opens Y ...": "to compile kernels"."""
     required: bool = False
     manifest: str | None = None
+    driver: bool = False
+    """It is one of the opener's drivers, of which that needs one."""
 
 
 def later_opens(linker: Linker, scenario: Scenario) -> tuple[Later, ...]:
@@ -63,10 +65,12 @@ def opens_of(linker: Linker, obj: Loaded, scenario: Scenario) -> Iterator[Later]
                 request = Open(
                     name, lazy=row.get("lazy", False), global_scope=row.get("global", False), by=obj.path
                 )
-                yield Later(request, "table", row["purpose"], row.get("required", False))
+                required, driver = row.get("required", False), row.get("drivers", False)
+                yield Later(request, "table", row["purpose"], required, driver=driver)
     for row in loaders:
         for name, manifest in named_libraries(row, obj.path, scenario):
-            yield Later(Open(name, lazy=True, by=obj.path), "manifest", row["purpose"], manifest=manifest)
+            request = Open(name, lazy=True, by=obj.path)
+            yield Later(request, "manifest", row["purpose"], manifest=manifest, driver=True)
 
 
 @functools.lru_cache(4096)

@@ -73,7 +73,7 @@ def _problems(before: Report, after: Report, plan: Plan) -> Iterator[str]:
             yield f"something else broke: {finding.title} ({finding.key})"
     broken = {failure.probe for failure in before.failures} - {route.finding.probe for route in plan.routes}
     yield from (f"{f.probe} could not check: {f.message}" for f in after.failures if f.probe not in broken)
-    looked = {done.probe for done in after.checked} | {finding.probe for finding in after.findings}
+    looked = {done.probe for done in after.stated} | {finding.probe for finding in after.findings}
     gaps = [gap for gap in after.not_checked if gap not in before.not_checked and gap.probe not in looked]
     for route in plan.routes:
         if route.remedy.devices:

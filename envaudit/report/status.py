@@ -43,7 +43,7 @@ def failing(report: Report, fail_on: str = "error") -> list[Finding]:
 def unmet(report: Report, required: Collection[str]) -> list[str]:
     """The required probes that left something unchecked, or that checked nothing."""
     gaps = {gap.probe for gap in report.not_checked} | {failure.probe for failure in report.failures}
-    worked = {done.probe for done in report.checked} | {finding.probe for finding in report.findings}
+    worked = {done.probe for done in report.stated} | {finding.probe for finding in report.findings}
     return [probe for probe in required if probe in gaps or TARGETS in gaps or probe not in worked]
 
 
@@ -95,7 +95,7 @@ def _examined(report: Report) -> set[str | None]:
     findings = [f for f in report.findings if f.is_fault or f.key not in from_log]
     if report.comparison:
         findings += (*report.comparison.persisting, *report.comparison.only_new)
-    return {done.target for done in report.checked} | {finding.target for finding in findings}
+    return {done.target for done in report.stated} | {finding.target for finding in findings}
 
 
 def exit_status(report: Report, fail_on: str = "error", required: Collection[str] = ()) -> int:
@@ -154,4 +154,4 @@ def _found(report: Report) -> str:
 def is_clean(report: Report) -> bool:
     """Whether the report may be drawn as a pass: something was checked, and nothing is amiss."""
     quiet = all(finding.severity == "info" for finding in report.findings)
-    return bool(report.checked) and quiet and not obstacles(report)
+    return bool(report.stated) and quiet and not obstacles(report)

@@ -161,7 +161,7 @@ def _settled(suspicion: Suspicion, match: Match, scanned: Report) -> Suspicion:
     probes = match.cause.probes
     if faults := tuple(f.key for f in scanned.findings if f.is_fault and f.probe in probes):
         return replace(suspicion, verified="faults", faults=faults)
-    looked = [done for done in scanned.checked if done.probe == probes[0]]
+    looked = [done for done in scanned.stated if done.probe == probes[0]]
     gaps = {gap.probe for gap in scanned.not_checked} | {failure.probe for failure in scanned.failures}
     # A clean host says nothing about a program or an environment that was never scanned.
     settled = any(done.target or not match.cause.target for done in looked) and probes[0] not in gaps

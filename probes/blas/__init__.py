@@ -40,7 +40,7 @@ def _coverage(facts: Facts, widths: Widths) -> Iterator[Result]:
     wide = sum(widths.of(elf) == 64 for elf in libraries)
     count = counted(len(libraries), "BLAS library", "BLAS libraries")
     summary = f"{count} with plain names, {wide} of them ILP64" if libraries else "no BLAS with plain names"
-    yield Checked("blas", summary, target.name)
+    yield Checked("blas", summary, target.name, relevant=bool(libraries))
 
 
 PROBE = Probe(

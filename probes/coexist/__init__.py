@@ -25,6 +25,7 @@ def _examine(audit: Audit, target: Target) -> Iterator[Result]:
     # An interpreter with no stack of its own would only repeat the host's survey.
     hosts = (other for other in audit.targets if other.kind == "host" and target.kind == "python")
     if any(set(components) <= set(audit.components(host)) for host in hosts):
+        yield Checked("coexist", "it has no stack but the host's", target.name, relevant=False, implied=True)
         return
     if len(components) < 2:
         if facts.unmodelled:
@@ -32,7 +33,8 @@ def _examine(audit: Audit, target: Target) -> Iterator[Result]:
                 "coexist", f"which stacks it can load is not known: {facts.unmodelled}", target.name
             )
         else:
-            yield Checked("coexist", "there are no two stacks that could share a process", target.name)
+            summary = "there are no two stacks that could share a process"
+            yield Checked("coexist", summary, target.name, relevant=False)
         return
     likely = hazards(audit.linker, target.scenario, components)
     if closed := audit.lab.closed_because:

@@ -37,7 +37,7 @@ def _examine_target(audit: Audit, target: Target) -> Iterator[Result]:
     if reason := audit.linker.load(target.scenario).unmodelled:
         yield NotChecked("cuda", f"which libraries are loaded: {reason}", target.name)
     elif facts is None:
-        yield Checked("cuda", "it does not use CUDA", target.name)
+        yield Checked("cuda", "it does not use CUDA", target.name, relevant=False)
     if facts is None:
         return
     drivers = [canaries.try_driver(audit, facts.machine, lookup) for lookup in facts.lookups]

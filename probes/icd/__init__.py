@@ -26,26 +26,37 @@ from envaudit.toolkit import (
 from . import canaries, coverage, remedies, rules
 from .api import Api, BadSetting
 from .canaries import VendorSurvey, as_configured, with_only
-from .facts import Facts, Stack
+from .facts import Facts, processes_of
 from .facts.vendors import Vendor
 
 F = TypeVar("F", bound=Facts)
 Gather = Callable[[Reader, Target], F | None]
 OwnRules = Callable[[F, VendorSurvey], Iterable[Result]]
+Explain = Callable[[F, VendorSurvey, Vendor, Finding], Finding]
+"""Gives the finding that a vendor fails by itself its cause, where the API's probe knows that."""
 
 
-def examine(api: Api, gather: Gather[F], own_rules: OwnRules[F] | None, audit: Audit) -> Iterator[Result]:
+def examine(
+    api: Api,
+    gather: Gather[F],
+    audit: Audit,
+    own_rules: OwnRules[F] | None = None,
+    explain: Explain[F] | None = None,
+) -> Iterator[Result]:
     chosen: list[F] = []
-    for target in audit.targets:
+    for target in (each for named in audit.targets for each in processes_of(audit, api, named)):
         facts = audit.facts(gather, target)
-        host_views = [each.stack.view for each in chosen if each.stack.target.kind == "host"]
+        on_host = [each.stack.view for each in chosen if each.stack.target.kind == "host"]
         if facts is None:
             if target.hosts_stacks:
-                yield Checked(api.name, f"it does not use {api.title}", target.name)
+                yield Checked(api.name, f"it does not use {api.title}", target.name, relevant=False)
         # An interpreter that would load the very files that the host does has nothing to add.
-        elif target.kind != "python" or facts.stack.view not in host_views:
+        elif target.kind == "python" and facts.stack.view in on_host:
+            summary = f"it gets the same {api.title} as the host"
+            yield Checked(api.name, summary, target.name, relevant=facts.needed, implied=True)
+        else:
             chosen.append(facts)
-    for results in side_by_side(lambda facts: list(_examine(audit, facts, own_rules)), chosen):
+    for results in side_by_side(lambda facts: list(_examine(audit, facts, own_rules, explain)), chosen):
         yield from results
 
 
@@ -61,29 +72,31 @@ def plugins(gather: Gather[Facts], audit: Audit, target: Target) -> Iterable[Plu
     return remedies.plugins(facts.stack) if facts else ()
 
 
-def _examine(audit: Audit, facts: F, own_rules: OwnRules[F] | None) -> Iterator[Result]:
+def _examine(
+    audit: Audit, facts: F, own_rules: OwnRules[F] | None, explain: Explain[F] | None
+) -> Iterator[Result]:
     stack, lab = facts.stack, audit.lab
     yield from coverage.of_loader(facts)
     if fault := _fault_of_loader(audit, facts):
         yield fault
         return
     vendors = VendorSurvey(audit, stack)
-    surveys, findings = [vendors], _faults_of_members(facts, vendors)
+    surveys, findings = [vendors], _faults_of_members(facts, vendors, explain)
     own = list(own_rules(facts, vendors)) if own_rules else []
     explained = any(isinstance(each, Finding) and each.severity != "info" for each in (*findings, *own))
     if stack.layers:
         surveys.append(VendorSurvey(audit, stack, below=vendors.compatible))
-        findings += _faults_of_members(facts, surveys[1])
+        findings += _faults_of_members(facts, surveys[1], None)
     configured = as_configured(audit, stack)
     as_is = lab.run(configured) if stack.loader else None
     if as_is and as_is.failed and not findings:
         proof = lab.prove(configured, vendors.only(vendors.compatible))
         findings.append(rules.loader_broken(stack, as_is, proof))
     yield from findings
-    yield from (_bad_setting(audit, stack, setting) for setting in stack.discovery.bad_settings)
+    yield from (_bad_setting(facts, vendors, setting) for setting in stack.discovery.bad_settings)
     if as_is and not explained:
         if rules.has_no_device(as_is) or lab.closed_because:
-            yield from _settings_that_leave_no_device(audit, stack)
+            yield from _settings_that_leave_no_device(audit, facts)
         yield from coverage.of_configuration(stack, as_is)
     for survey in surveys:
         yield from coverage.of_survey(survey)
@@ -108,18 +121,21 @@ def _fault_of_loader(audit: Audit, facts: Facts) -> Finding | None:
     return None
 
 
-def _faults_of_members(facts: Facts, survey: VendorSurvey) -> list[Finding]:
+def _faults_of_members(facts: F, survey: VendorSurvey, explain: Explain[F] | None) -> list[Finding]:
     survey.explore(every_pair=survey.audit.options.thorough)
-    alone = side_by_side(partial(_fault_alone, facts, survey), survey.members)
+    alone = side_by_side(partial(_fault_alone, facts, survey, explain), survey.members)
     return [*filter(None, alone), *side_by_side(partial(_conflict, survey), survey.conflicts)]
 
 
-def _fault_alone(facts: Facts, survey: VendorSurvey, vendor: Vendor) -> Finding | None:
+def _fault_alone(
+    facts: F, survey: VendorSurvey, explain: Explain[F] | None, vendor: Vendor
+) -> Finding | None:
     flaw, repairs = vendor.entry.flaw, facts.repairs[vendor]
     # What the files explain comes first: some loaders fail outright on a manifest that others skip.
     if survey.is_broken(vendor) and not (vendor.failure or (flaw and flaw.certain)):
         proof = survey.prove_alone(vendor, survey.only([vendor]))
-        return rules.vendor_broken(survey, vendor, proof, remedies.for_broken(survey, vendor))
+        broken = rules.vendor_broken(survey, vendor, proof, remedies.for_broken(survey, vendor))
+        return explain(facts, survey, vendor, broken) if explain else broken
     if loss := canaries.prove_dropped(survey, vendor, repairs):
         return rules.vendor_dropped(
             facts, survey, vendor, loss, remedies.for_dropped(survey, vendor, repairs)
@@ -138,18 +154,21 @@ def _conflict(survey: VendorSurvey, conflict: Conflict[Vendor]) -> Finding:
     return rules.vendor_conflict(stack, case, explanation, as_is, proof, cures)
 
 
-def _bad_setting(audit: Audit, stack: Stack, setting: BadSetting) -> Finding:
+def _bad_setting(facts: Facts, survey: VendorSurvey, setting: BadSetting) -> Finding:
+    audit, stack = survey.audit, facts.stack
     hidden, cure = stack.revealed_by([setting.repair]), remedy_of(setting.repair)
     # Vendors that someone may have hidden on purpose are not started.
     if not (hidden and stack.loader) or setting.maybe_deliberate:
         return rules.bad_setting(stack, setting, hidden, "info", Proof("predicted"), cure)
     control = as_configured(audit, stack.changed(cure.changes))
     proof = canaries.prove_hidden(audit, stack, control, cure.summary, "predicted")
-    return rules.bad_setting(stack, setting, hidden, "warning", proof, audit.lab.try_remedy(cure, control))
+    severity = rules.severity_of_loss(facts, survey, hidden, audit.lab.run(control))
+    return rules.bad_setting(stack, setting, hidden, severity, proof, audit.lab.try_remedy(cure, control))
 
 
-def _settings_that_leave_no_device(audit: Audit, stack: Stack) -> Iterator[Finding]:
+def _settings_that_leave_no_device(audit: Audit, facts: Facts) -> Iterator[Finding]:
     """The settings that nobody makes in order to hide a device are tried before those that choose one."""
+    stack = facts.stack
     search = partial(canaries.changes_that_give_a_device, audit, stack)
     changes = search(selectors=False) or search(selectors=True)
     if changes and (control := canaries.after(audit, stack, changes)):
@@ -158,8 +177,8 @@ def _settings_that_leave_no_device(audit: Audit, stack: Stack) -> Iterator[Findi
         # Where the GPU's drivers had to stay out, what was run is not what the remedy gives.
         whole = control.scenario == as_configured(audit, stack.changed(changes)).scenario
         tried = audit.lab.try_remedy(cure, control) if whole else None
-        yield rules.no_device(stack, stack.revealed_by(changes), proof, tried or cure)
+        yield rules.no_device(facts, stack.revealed_by(changes), proof, tried or cure)
     elif changes := canaries.changes_that_reveal_an_untried_vendor(audit, stack):
         why_not = audit.lab.closed_because or "a GPU that may have been hidden on purpose is not started"
         proof = Proof("suspected", f"not tried: {why_not}")
-        yield rules.no_device(stack, stack.revealed_by(changes), proof, remedy_of(*changes))
+        yield rules.no_device(facts, stack.revealed_by(changes), proof, remedy_of(*changes))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 
 from envaudit import Evidence, Finding, Outcome, Remedy, new_finding
 from envaudit.toolkit import (
@@ -73,6 +74,12 @@ def vendor_broken(survey: VendorSurvey, vendor: Vendor, proof: Proof, remedies: 
     )
 
 
+def with_cause(broken: Finding, title: str, cause: str, variant: str, cures: Remedies) -> Finding:
+    """The finding that a vendor fails, once its cause is known. The cures go before doing without it."""
+    remedies = (*filter(None, cures), *broken.remedies)
+    return replace(broken, title=title, cause=cause, cause_kind="files", variant=variant, remedies=remedies)
+
+
 def _described(outcome: Outcome) -> str:
     return outcome.detail if outcome.kind in ("error", "wrong-value") else NOT_ESTABLISHED
 
@@ -89,7 +96,7 @@ def vendor_dropped(
 ) -> Finding:
     api, subject = facts.stack.api, f"the {survey.noun} {vendor.label}"
     severity, title = (
-        _severity_of_loss(facts, vendor, proof),
+        _severity_of_drop(facts, survey, vendor, proof),
         f"The {api.title} loader drops {subject} in silence",
     )
     if survey.is_broken(vendor) and proof.verdict == "confirmed":
@@ -111,11 +118,37 @@ def vendor_dropped(
     )
 
 
-def _severity_of_loss(facts: Facts, vendor: Vendor, proof: Proof) -> Severity:
+def _severity_of_drop(facts: Facts, survey: VendorSurvey, vendor: Vendor, proof: Proof) -> Severity:
     if flaw := vendor.entry.flaw:
-        return "warning" if flaw.certain or proof.verdict == "confirmed" else "info"
-    unused = not facts.stack.loader and (facts.stack.target.scenario.root.live or vendor.path)
-    return "info" if unused or vendor in facts.awaiting_gpu else "warning"
+        harmless = not flaw.certain and proof.verdict != "confirmed"
+    else:
+        unused = not facts.stack.loader and (facts.stack.target.scenario.root.live or vendor.path)
+        harmless = bool(unused) or vendor in facts.awaiting_gpu
+    if harmless:
+        return "info"
+    # The manifest that a removed driver left behind costs no device.
+    installed = vendor.path or facts.repairs[vendor]
+    return severity_of_loss(facts, survey, [vendor]) if installed and not vendor.entry.layer else "warning"
+
+
+def severity_of_loss(
+    facts: Facts, survey: VendorSurvey, lost: Sequence[Vendor], control: Outcome | None = None
+) -> Severity:
+    """An error if these vendors are the only ones that could give the target a device, or else a warning.
+
+    `control` is the outcome of a run that has them.
+    """
+    others = (vendor for vendor in facts.stack.usable if vendor not in lost)
+    has_another = any(_offers_device([vendor], survey.outcome(vendor)) for vendor in others)
+    fatal = facts.needed and facts.stack.loader and _offers_device(lost, control) and not has_another
+    return "error" if fatal else "warning"
+
+
+def _offers_device(vendors: Sequence[Vendor], outcome: Outcome | None) -> bool:
+    """As their run shows, or without one, as the machine's hardware allows."""
+    if outcome is None or outcome.kind == "unavailable":
+        return any(vendor.gpu or not vendor.needs_gpu for vendor in vendors)
+    return not has_no_device(outcome)
 
 
 def _why_dropped(survey: VendorSurvey, vendor: Vendor) -> tuple[str, str]:
@@ -188,13 +221,13 @@ def bad_setting(
     cure: Remedy | None,
 ) -> Finding:
     """For a variable that sends the loader nowhere."""
-    name, labels = setting.variable, ", ".join(vendor.label for vendor in hidden)
+    name, labels = setting.variable, listed((vendor.label for vendor in hidden), 3)
     return new_finding(
         f"{stack.api.name}.bad-setting",
         name,
         severity,
         proof,
-        f"{name} hides {labels} from {stack.api.title} programs"
+        f"{name} {setting.text}, and so hides {labels} from {stack.api.title} programs"
         if hidden
         else f"{name} has an entry that the {stack.api.title} loader cannot use",
         target=stack.target,
@@ -215,17 +248,19 @@ def has_no_device(outcome: Outcome) -> bool:
     )
 
 
-def no_device(stack: Stack, hidden: Sequence[Vendor], proof: Proof, cure: Remedy) -> Finding:
+def no_device(facts: Facts, hidden: Sequence[Vendor], proof: Proof, cure: Remedy) -> Finding:
     """For variables that are well formed and yet leave programs with no device."""
+    stack = facts.stack
     api, names = stack.api, sorted({change.subject for change in cure.changes})
     chosen = api.is_choice(cure.changes)
+    harm: Severity = "error" if facts.needed else "warning"
     cause = f"The same {api.noun}s offer a device without this setting."
     if hidden:
         cause = f"The loader does not find {listed(vendor.label for vendor in hidden)} with this setting."
     return new_finding(
         f"{api.name}.bad-setting",
         "+".join(names),
-        "warning" if proof.verdict == "confirmed" and not chosen else "info",
+        harm if proof.verdict == "confirmed" and not chosen else "info",
         proof,
         f"{listed(names)} {'leaves' if len(names) == 1 else 'leave'} {api.title} programs with no device",
         target=stack.target,

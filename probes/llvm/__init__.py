@@ -21,7 +21,7 @@ def examine(audit: Audit) -> Iterator[Result]:
         facts = audit.facts(gather, target)
         yield from facts.gaps
         if not facts.llvms and not facts.is_blind:
-            yield Checked("llvm", "no LLVM is in reach", target.name)
+            yield Checked("llvm", "no LLVM is in reach", target.name, relevant=False)
         if closed := [os.path.basename(llvm.elf.path) for llvm in facts.llvms if llvm.scenario is None]:
             yield NotChecked("llvm", f"the LLVM inside {listed(closed, 4)} has no API to call", target.name)
         with_api = [llvm for llvm in facts.llvms if llvm.scenario]

@@ -10,7 +10,9 @@ from pathlib import Path
 from envaudit import Finding, Probe
 
 from .. import icd
-from ..icd.canaries import VendorSurvey
+from ..icd.canaries import VendorSurvey, as_configured
+from ..icd.facts.vendors import Vendor
+from ..icd.rules import severity_of_loss
 from . import canaries, remedies, rules
 from .facts import OpenclFacts, gather
 from .facts.loaders import API
@@ -26,12 +28,16 @@ def _own_rules(facts: OpenclFacts, survey: VendorSurvey) -> Iterator[Finding]:
             proof = lab.prove(trial, control, otherwise="predicted")
             # The control's private folder stands for the new one, so that nothing is left there.
             cure = lab.try_remedy(remedies.other_cache(cache), control)
-            yield rules.cache_unusable(stack, pocl, cache, proof, cure)
+            yield rules.cache_unusable(
+                stack, pocl, cache, severity_of_loss(facts, survey, [pocl]), proof, cure
+            )
     for disagreement in facts.disagreements:
         with ThreadPoolExecutor(1) as pool:
             pending = pool.submit(remedies.for_disagreement, audit, disagreement)
             proof = canaries.prove_disagreement(audit, disagreement)
-        yield rules.loaders_disagree(disagreement, proof, pending.result())
+        seeing = lab.run(as_configured(audit, disagreement.seeing))
+        severity = severity_of_loss(facts, survey, disagreement.missed, seeing)
+        yield rules.loaders_disagree(disagreement, severity, proof, pending.result())
     for pair in facts.known_pairs:
         # A conflict that the survey has proved has a finding of its own.
         groups = (set(conflict.members) for conflict in survey.conflicts)
@@ -40,10 +46,18 @@ def _own_rules(facts: OpenclFacts, survey: VendorSurvey) -> Iterator[Finding]:
             yield rules.known_conflict(stack, pair, proof, remedies.for_known_pair(pair))
 
 
+def _explain(facts: OpenclFacts, survey: VendorSurvey, vendor: Vendor, broken: Finding) -> Finding:
+    lacking = rules.lacking_for_link(survey.outcome(vendor)) if vendor.family == "pocl" else []
+    if not lacking:
+        return broken
+    cure = remedies.for_link(survey, vendor, lacking, facts.system_linker)
+    return rules.cannot_link(broken, vendor, lacking, facts.system_linker, cure)
+
+
 PROBE = Probe(
     name="opencl",
     summary="OpenCL loaders and vendors, alone and together",
-    examine=partial(icd.examine, API, gather, _own_rules),
+    examine=partial(icd.examine, API, gather, own_rules=_own_rules, explain=_explain),
     pages=Path(__file__).with_name("pages"),
     components=partial(icd.components, gather),
     plugins=partial(icd.plugins, gather),

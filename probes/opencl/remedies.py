@@ -3,18 +3,36 @@
 from __future__ import annotations
 
 import os
+from dataclasses import replace
 
 from envaudit import Audit, Change, Remedy, new_remedy
-from envaudit.toolkit import command, listed, remedy_of
+from envaudit.toolkit import advice, command, listed, remedy_of
 
-from ..icd.canaries import listing, with_only
+from ..icd.canaries import VendorSurvey, listing, with_only
+from ..icd.facts.vendors import Vendor
 from .canaries import through_blind_loader
-from .facts import CACHE_VARIABLE, ClosedCache, Disagreement, KnownPair
+from .facts import CACHE_VARIABLE, LINKER, ClosedCache, Disagreement, KnownPair
 
 
 def other_cache(cache: ClosedCache) -> Remedy:
     line = f'export {CACHE_VARIABLE}="$(mktemp -d)"'
     return remedy_of(cache.way_out) if cache.way_out else command(f"Give it a new folder: {line}", line)
+
+
+def for_link(
+    survey: VendorSurvey, pocl: Vendor, lacking: list[str], system_linker: str | None
+) -> Remedy | None:
+    """A tested PATH that leads to the linker, or else the package that brings what is lacking."""
+    if LINKER in lacking and system_linker:
+        # At the end, the folder hides none of the user's own programs.
+        folder, trial = os.path.dirname(system_linker), survey.only([pocl])
+        line = f'export PATH="$PATH:{folder}"'
+        scenario = trial.scenario.setting(PATH=":".join([*trial.scenario.env.entries("PATH"), folder]))
+        untested = command(f"Put {folder} on PATH: {line}", line)
+        return survey.audit.lab.try_remedy(untested, replace(trial, scenario=scenario))
+    if LINKER in lacking:
+        return advice("Install the package binutils")
+    return advice("Install the packages gcc and libc6-dev (glibc-devel on Fedora)")
 
 
 def for_disagreement(audit: Audit, disagreement: Disagreement) -> Remedy | None:

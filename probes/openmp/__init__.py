@@ -61,7 +61,7 @@ def _coverage(audit: Audit, target: Target, facts: Facts) -> Iterator[Result]:
                 yield NotChecked("openmp", f"{summary} together: {outcome.detail}", target.name, outcome.gap)
     if (value := target.scenario.env.get(MASK)) is not None:
         summary += f"; {MASK}={value} is set, which hides a second runtime"
-    yield Checked("openmp", summary, target.name)
+    yield Checked("openmp", summary, target.name, relevant=bool(count))
 
 
 PROBE = Probe(

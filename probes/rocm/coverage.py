@@ -46,7 +46,7 @@ def without_rocm(facts: Facts) -> Iterator[Result]:
     elif facts.target.kind == "host":
         yield NotChecked("rocm", "no AMD GPU", kind="no-hardware")
     elif facts.target.kind != "folder" and facts.modelled:
-        yield Checked("rocm", "it does not use ROCm", facts.target.name)
+        yield Checked("rocm", "it does not use ROCm", facts.target.name, relevant=False)
 
 
 def access(machine: Machine) -> Iterator[Result]:

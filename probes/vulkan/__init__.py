@@ -13,7 +13,7 @@ from .facts import API, gather
 PROBE = Probe(
     name="vulkan",
     summary="Vulkan drivers and implicit layers, alone and together",
-    examine=partial(icd.examine, API, gather, None),
+    examine=partial(icd.examine, API, gather),
     pages=Path(__file__).with_name("pages"),
     components=partial(icd.components, gather),
     plugins=partial(icd.plugins, gather),

@@ -141,3 +141,19 @@ def test_the_hook_says_once_that_it_could_check_nothing(tmp_path):
     history = {"ENVAUDIT_HOOK_HISTORY": tmp_path / "history"}
     first, second = (envaudit("hook", "--root", root, env=history) for _ in range(2))
     assert (first.returncode, str(root) in first.stdout, second.stdout) == (0, True, "")
+
+
+def test_each_probe_is_listed_for_each_target(good, tmp_path):
+    other = cc.library(tmp_path / "libother.so", "")
+    answer = scan_json("--static", good, other.parent)
+    listed = {(each["probe"], each["target"]) for each in (*answer["checked"], *answer["not_checked"])}
+    for probe in answer["scope"]["probes"]:
+        assert (probe, None) in listed or {(probe, str(good)), (probe, str(tmp_path))} <= listed
+    relevant = {each["probe"] for each in answer["checked"] if each["relevant"]}
+    assert (answer.status, "linkage" in relevant, relevant & {"cuda", "blas", "opencl"}) == (0, True, set())
+
+
+def test_a_probe_that_said_nothing_makes_no_pass(good):
+    answer = scan_json("--only", "opencl", good.parent)
+    assert (answer.status, [each["relevant"] for each in answer["checked"]]) == (2, [False])
+    assert scan_json("--only", "opencl", good).status == 0

@@ -98,7 +98,7 @@ def test_each_variable_is_heeded_as_the_loader_heeds_it(tmp_path, loaders, good,
 def test_a_malformed_manifest_is_confirmed_against_the_repaired_one(tmp_path, good, spelling, words):
     answer = scan(icd.using(icd.vendor_folder(tmp_path, good=spelling.replace("@", str(good)).encode())))
     (finding,) = answer.alarms
-    assert (answer.status, finding["severity"], finding["verdict"]) == (0, "warning", "confirmed")
+    assert (answer.status, finding["severity"], finding["verdict"]) == (1, "error", "confirmed")
     assert words in finding["cause"]
     repair = remedies_tested(finding)[0]
     assert (repair["changes"][0]["value"], repair["devices"]) == (f"{good}\n", ["good device (good)"])
@@ -165,7 +165,7 @@ def test_a_vendor_that_only_a_lazy_loader_takes(tmp_path, loaders):
 
 
 @pytest.mark.parametrize(
-    ("winner", "loser", "severity"), [("ocl-icd", "NVIDIA", "warning"), ("NVIDIA", "ocl-icd", "info")]
+    ("winner", "loser", "severity"), [("ocl-icd", "NVIDIA", "error"), ("NVIDIA", "ocl-icd", "info")]
 )
 def test_loaders_that_disagree(tmp_path, loaders, good, winner, loser, severity):
     path = f"{loaders[winner]}:{loaders[loser]}"

@@ -28,7 +28,7 @@ def test_a_home_folder_that_cannot_be_made(tmp_path, variables):
     assert shared["tested"] and "mktemp -d" in shared["summary"]
     (tmp_path / "run").mkdir(0o700)
     finding = scan_json("--only", "opencl", env=variables).one("opencl.cache-unusable")
-    assert (finding["severity"], finding["verdict"]) == ("warning", "confirmed")
+    assert (finding["severity"], finding["verdict"]) == ("error", "confirmed")
     assert not (tmp_path / "run/pocl").exists()
     (change,) = remedies_tested(finding)[0]["changes"]
     assert has_device(variables | {change["subject"]: change["value"]})

@@ -241,6 +241,8 @@ class Checked:
     target: str | None = None
     relevant: bool = True
     """False where the probe looked, and the target holds nothing of its subject."""
+    implied: bool = False
+    """The probe did not say so itself: the scan lists it, so that no probe is missing for a target."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -326,3 +328,8 @@ class Report:
     fleet: Fleet | None = None
     """Only from `envaudit report`, for several reports."""
     fix: Fix | None = None
+
+    @property
+    def stated(self) -> list[Checked]:
+        """What the probes themselves said that they checked. Nothing else can make a pass."""
+        return [done for done in self.checked if not done.implied]

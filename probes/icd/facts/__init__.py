@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from envaudit import Change, Open, Reader, Target
+from envaudit import Change, Open, Reader, Scenario, Target
 from envaudit.toolkit import ElfError, Failure, Linker, Loading, Root, devices, numbers
 
 from ..api import Api, Discovery
@@ -56,6 +56,8 @@ class Stack:
 @dataclass(frozen=True, eq=False)
 class Facts:
     stack: Stack
+    needed: bool
+    """The target has code that uses the API. For the host, that is any program that does."""
     unmodelled: str | None
     """Why no library can be looked up for this target."""
     other_loaders: tuple[str, ...]
@@ -66,6 +68,30 @@ class Facts:
     """For each vendor or layer, what it would be with each manifest that would do better than its own."""
     awaiting_gpu: frozenset[Vendor]
     """Those whose library a container runtime would add, if the container were given a GPU."""
+
+
+def processes_of(reader: Reader, api: Api, target: Target) -> list[Target]:
+    """The target itself, or for a folder, a process for each loader and set of variables of its programs.
+
+    Such a process opens only the loader, since a folder's other libraries are not to be run. Its `files`
+    are the programs that link that loader.
+    """
+    # The host stands for the programs of `--all`.
+    if target.kind != "folder" or target.name == "/":
+        return [target]
+    linker, loading = reader.linker, Loading(reader.linker, target)
+    files = list(filter(None, map(linker.readable, target.files)))
+    own = [elf.path for elf in files if fnmatch.fnmatchcase(elf.soname or "", _loader_names(api))]
+    if not (own or any(fnmatch.filter(elf.needed, _loader_names(api)) for elf in files)):
+        return [target]
+    users: dict[Scenario, list[str]] = {}
+    for program in (elf.path for elf in files if elf.kind == "program"):
+        scenario = loading.scenario(program)
+        if loader := _loader_in(linker, api, scenario):
+            users.setdefault(replace(scenario, executable=None).opening(loader), []).append(program)
+    users = users or {target.scenario.opening(loader): [] for loader in own[:1]}
+    processes = (replace(target, kind="library", scenario=s, files=tuple(each)) for s, each in users.items())
+    return list(processes) or [target]
 
 
 def gather_api(reader: Reader, api: Api, target: Target) -> Facts | None:
@@ -83,6 +109,7 @@ def gather_api(reader: Reader, api: Api, target: Target) -> Facts | None:
     failures = (failure for each in opened for failure in each.failures if not failure.deferred)
     return Facts(
         stack=stack,
+        needed=bool(linked) if target.kind == "python" else target.kind == "host" or bool(target.files),
         unmodelled=linker.load(scenario).unmodelled,
         other_loaders=tuple(path for path in linker.copies(api.soname, scenario) if path != loader),
         loader_failure=next(failures, None),
@@ -103,16 +130,23 @@ def stack_with(linker: Linker, api: Api, target: Target, loader: str | None) -> 
     return Stack(api, target, loader, resolver, discovery, vendors, layers, has_gpu)
 
 
+def _loader_names(api: Api) -> str:
+    """A shell pattern. Wheels bundle the loader under a name with a hash in it."""
+    return api.soname.partition(".")[0] + "[.-]*so*"
+
+
 def _linked_loader(linker: Linker, api: Api, target: Target) -> str | None:
-    """Wheels bundle the loader under a name with a hash in it."""
-    pattern = api.soname.partition(".")[0] + "[.-]*so*"
     scenario = target.scenario
     if target.kind == "python":
         modules = filter(None, map(linker.readable, target.files))
-        if user := next((elf for elf in modules if fnmatch.filter(elf.needed, pattern)), None):
+        if user := next((elf for elf in modules if fnmatch.filter(elf.needed, _loader_names(api))), None):
             scenario = Loading(linker, target).scenario(user.path)
-    objects = linker.load(scenario).objects
-    return next((obj.path for obj in objects if fnmatch.fnmatchcase(obj.elf.soname or "", pattern)), None)
+    return _loader_in(linker, api, scenario)
+
+
+def _loader_in(linker: Linker, api: Api, scenario: Scenario) -> str | None:
+    objects, names = linker.load(scenario).objects, _loader_names(api)
+    return next((obj.path for obj in objects if fnmatch.fnmatchcase(obj.elf.soname or "", names)), None)
 
 
 def _names_loader(linker: Linker, api: Api, target: Target) -> bool:

@@ -120,11 +120,14 @@ def listed_entries(
     env_entries: Iterable[str], variable: str, root: Root, cwd: str
 ) -> Iterator[str | BadSetting]:
     """The paths in a list variable that exist, and a complaint about each that does not."""
-    for entry in filter(None, env_entries):
+    entries = list(filter(None, env_entries))
+    for entry in entries:
         if root.exists(path := os.path.join(cwd, entry)):
             yield path
         else:
-            repair = Change("remove-entry", variable, entry)
+            repair = (
+                Change("remove-entry", variable, entry) if entries[1:] else Change("unset-variable", variable)
+            )
             yield BadSetting(
                 variable, f"names {entry}, which does not exist", repair, not entry.endswith(".json")
             )

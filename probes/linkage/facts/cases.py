@@ -183,9 +183,10 @@ def _opens_more(case: Case) -> bool:
         return False
     if case.target.kind != "folder":
         return True
-    # Without a search path of its own, a program gives the stacks what they get on the host.
-    program = process.program
-    return case.starts and program is not None and bool(program.elf.rpath or program.elf.runpath)
+    # Without a search path or a launcher of its own, a program gives the stacks what they get on the host.
+    program, launched = process.program, case.scenario.env != case.target.scenario.env
+    own_path = program is not None and bool(program.elf.rpath or program.elf.runpath)
+    return (case.starts or case.kind == "later") and (own_path or launched)
 
 
 def _later_cases(linker: Linker, case: Case, obj: Loaded) -> Iterator[Case]:

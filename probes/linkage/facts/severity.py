@@ -62,12 +62,17 @@ class Context:
         self._needed: set[str] = set()
         self._working_by_initials: dict[tuple[str, str], list[str]] = {}
         self._working_modules: list[str] = []
+        # By program and opener, the drivers that load.
+        self._drivers: dict[tuple[str | None, str | None], set[str]] = {}
 
     def add(self, case: Case) -> None:
         if not case.failures:
             self._working_by_initials.setdefault(_initials(case.name), []).append(case.name)
             if case.kind == "module":
                 self._working_modules.append(case.name)
+        if case.edge and case.edge.driver and all(failure.deferred for failure in case.failures):
+            key = case.scenario.executable, case.edge.open.by
+            self._drivers.setdefault(key, set()).update(obj.path for obj in case.objects[:1])
         if self._target.kind == "folder":
             objects = case.objects
             # Libraries that need each other must not excuse each other.
@@ -94,7 +99,7 @@ class Context:
         if case.kind == "module":
             return self._of_ctypes_library(symptom) if case.by_hand else self._of_module(symptom)
         if case.kind == "plugin":
-            return "error" if symptom.certain else "warning"
+            return "error" if symptom.certain or symptom.loaded else "warning"
         return self._of_stack(symptom)
 
     def _of_program(self, symptom: Symptom) -> Grade:
@@ -141,9 +146,24 @@ class Context:
             return None
         if symptom.deferred and not symptom.certain and not symptom.loaded:
             return None
+        if not symptom.deferred and self._loses_only_driver(case):
+            return "error"
         # Loaders drop a vendor in silence, and an environment need not use the machine's stacks at all.
         fatal = case.edge.required if case.edge else self._target.kind == "host"
-        return "error" if fatal and self._target.kind != "folder" else "warning"
+        has_program = self._target.kind != "folder" or not self._whole_system
+        return "error" if fatal and has_program else "warning"
+
+    def _loses_only_driver(self, case: Case) -> bool:
+        """Whether it is a driver of a loader that a program links, and that loader has no other."""
+        of_program = self._target.kind == "program" or (
+            self._target.kind == "folder" and not self._whole_system
+        )
+        if not (of_program and case.edge and case.edge.driver):
+            return False
+        program, opener = case.scenario.executable, case.edge.open.by
+        # The opener may be a driver itself, as Mesa is one of GLX's, and then the others of its loader count.
+        beside = [paths for (user, _), paths in self._drivers.items() if user == program and opener in paths]
+        return not self._drivers.get((program, opener)) and all(len(paths) == 1 for paths in beside)
 
     def _of_library(self, symptom: Symptom) -> Grade:
         path, rule, named = symptom.case.name, symptom.rule, self._target.kind == "library"

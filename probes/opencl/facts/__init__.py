@@ -9,13 +9,14 @@ from typing import Any, NamedTuple
 
 from envaudit import Change, Reader, Scenario, Target
 from envaudit.kernels.cache_folder import is_closed, nearest
-from envaudit.toolkit import invoking_user, kfd, may_open, read_table
+from envaudit.toolkit import find_program, invoking_user, kfd, may_open, read_table
 
 from ...icd.facts import Facts, Stack, gather_api, stack_with
 from ...icd.facts.vendors import Vendor
 from .loaders import API, VENDORS
 
 CACHE_VARIABLE = "POCL_CACHE_DIR"
+LINKER = "ld"
 
 
 class ClosedCache(NamedTuple):
@@ -63,6 +64,8 @@ class OpenclFacts(Facts):
     closed_cache: ClosedCache | None
     disagreements: tuple[Disagreement, ...]
     known_pairs: tuple[KnownPair, ...]
+    system_linker: str | None
+    """Where the linker is installed, whether or not PATH leads there."""
 
 
 def gather(reader: Reader, target: Target) -> OpenclFacts | None:
@@ -73,6 +76,7 @@ def gather(reader: Reader, target: Target) -> OpenclFacts | None:
         closed_cache=_closed_cache(reader, facts.stack),
         disagreements=tuple(_disagreements(reader, facts)),
         known_pairs=tuple(_known_pairs(reader, facts.stack)),
+        system_linker=find_program(LINKER, target.scenario.setting(PATH=None)),
     )
 
 
