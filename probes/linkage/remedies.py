@@ -131,7 +131,8 @@ def placed(offer: Remedy, case: Case, outside: Environment | None) -> Remedy:
     env, target = case.scenario.env, case.target
     if outside is None or all(env.get(c.subject) in (None, outside.get(c.subject)) for c in offer.changes):
         return offer
-    script = f"the script that starts {case.label}" if target.kind == "folder" else target.name
+    program = os.path.basename(case.scenario.executable or case.name)
+    script = f"the script that starts {program}" if target.kind == "folder" else target.name
     return replace(offer, summary=f"{offer.summary}, by editing {script}", automatic=False)
 
 

@@ -231,5 +231,5 @@ def test_a_vendor_that_a_programs_old_library_breaks_is_confirmed_in_a_stand_in(
     app = program(tmp_path / "app/app", ["libOpenCL.so.1", new.name], runpath="$ORIGIN")
     manifests = write_tree(tmp_path / "vendors", {"v.icd": f"{vendor}\n"})
     found = only(linkage(app, env={"OCL_ICD_VENDORS": manifests}), "shadowed-library")
-    assert (found.severity, found.verdict) == ("warning", "confirmed")
+    assert (found.severity, found.verdict) == ("error", "confirmed")
     assert str(manifests / "v.icd") in culprits(found) and cures(found)

@@ -143,3 +143,17 @@ def test_a_bundle_whose_libstdcxx_is_too_old_for_the_only_glx_driver(tmp_path, t
     old = shutil.copy(deb("libstdc++6", suite="bullseye") / LIB / "libstdc++.so.6", tmp_path / "lib")
     answer = scan_json("--only", "linkage", tmp_path / target)
     assert (answer.status, old in culprit_paths(the_error(answer))) == (1, True)
+
+
+def test_a_launcher_that_hides_every_vulkan_driver_is_an_error_of_its_folder(tmp_path):
+    program = cc.program(tmp_path / "game", VULKAN_INSTANCE, "-l:libvulkan.so.1")
+    (tmp_path / "AppRun").write_text(f"#!/bin/sh\nexport XDG_DATA_DIRS={tmp_path}\nexec {program}\n")
+    (tmp_path / "AppRun").chmod(0o755)
+    assert the_error(scan_json("--only", "vulkan", tmp_path))["key"] == "vulkan.bad-setting:XDG_DATA_DIRS"
+
+
+def test_pocl_without_a_folder_for_its_cache(tmp_path):
+    source = RUN_KERNEL.replace("clBuildProgram(program, 0, 0L, 0L, 0L, 0L);", "if (!program) return 1;")
+    program = cc.program(tmp_path / "solver", source, "-l:libOpenCL.so.1")
+    variables = icd.using(icd.vendor_folder(tmp_path / "vendors", pocl=icd.POCL), POCL_CACHE_DIR="/proc/none")
+    assert from_scan_and_run("opencl", program, variables)["id"] == "opencl.cache-unusable"

@@ -38,7 +38,7 @@ def test_a_folder_that_an_ordinary_user_may_not_write(tmp_path, variables):
     (tmp_path / "closed").mkdir(0o555)
     command = [*unprivileged(), *COMMAND, "scan", "--only", "opencl", "--static", "--format", "json"]
     env = environment(variables | {"POCL_CACHE_DIR": tmp_path / "closed/pocl"})
-    done = subprocess.run(command, env=env, stdout=subprocess.PIPE, text=True, check=True)
+    done = subprocess.run(command, env=env, stdout=subprocess.PIPE, text=True, check=False)
     finding = Answer(done.stdout).one("opencl.cache-unusable")
     assert (finding["verdict"], finding["remedies"][0]["summary"]) == ("predicted", "Unset POCL_CACHE_DIR")
 

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from ...elf import ElfError, ElfFile
-from ...host import python
+from ...host import python, variables
 from ...linker import Failure, Linker, opens_of
 from ...scenario import Open, Scenario
 from .wrapper import NotPlainError, follow
@@ -22,6 +22,7 @@ _ENDING = re.compile(rb"\.so(?:\.\d+){0,4}(?=\0)")
 _NAME_REVERSED = re.compile(rb"[\w.+-]{1,128}(?![\w.+%-])")
 # From app/lib/plugins/kind up to app.
 _LEVELS = 4
+_VARIABLE = re.compile(r"\b[A-Z_][A-Z_0-9]+")
 _OPENERS = frozenset({"dlopen", "dlmopen", "lt_dlopen", "g_module_open"})
 
 
@@ -62,7 +63,7 @@ class Hosts:
 
     def _started_from(self, folder: str, start: Scenario) -> Iterator[tuple[str, Scenario]]:
         for path in self._runnable(folder):
-            if self._root.read_text(path, 2) == "#!" and "LD_" in (self._root.read_text(path, 1 << 16) or ""):
+            if self._root.read_text(path, 2) == "#!" and _sets_up(self._root.read_text(path, 1 << 16) or ""):
                 with contextlib.suppress(NotPlainError):
                     started = follow(path, start)
                     yield self._root.realpath(started.executable or ""), started
@@ -120,6 +121,11 @@ class Hosts:
 
     def _count_failures(self, scenario: Scenario) -> int:
         return len(self._failures(scenario))
+
+
+def _sets_up(script: str) -> bool:
+    """Whether a script's text names a variable that affects loading or the GPU stack."""
+    return bool(variables.relevant(dict.fromkeys(_VARIABLE.findall(script), "")))
 
 
 def _library_names(data: bytes) -> Iterator[bytes]:

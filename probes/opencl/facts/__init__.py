@@ -82,7 +82,7 @@ def gather(reader: Reader, target: Target) -> OpenclFacts | None:
 
 def _closed_cache(reader: Reader, stack: Stack) -> ClosedCache | None:
     # Another root has no user, and a running process may be another user's.
-    if not (stack.loader and reader.root.live) or stack.target.kind == "process":
+    if not (stack.loader and reader.root.live) or reader.options.pid is not None:
         return None
     user, scenario = invoking_user(reader.env), stack.target.scenario
     scenario = scenario.setting(HOME=user.home) if user else scenario
