@@ -82,6 +82,17 @@ def remedy_command(report: Report, finding: Finding, number: int, only: Sequence
     return ""
 
 
+def fix_command(report: Report, finding: Finding) -> str:
+    """The command that makes the tested fixes of a `run` last. It is given once, with the first of them."""
+    curable = (f for f in report.findings if f.is_fault and any(r.tested and r.automatic for r in f.remedies))
+    if not report.run or finding != next(curable, None):
+        return ""
+    # With arguments withheld it would run another command, so a shell must refuse the line.
+    withheld = any(_MASK in word for word in report.run.argv)
+    command = ["<the same command>"] if withheld else map(shell_word, report.run.argv)
+    return " ".join(["envaudit fix --run", *map(shell_word, report.run.options), "--apply --", *command])
+
+
 def _step(change: Change, finding: Finding, report: Report) -> str:
     if change.is_variable:
         setting = _setting(change, report.host.variables)

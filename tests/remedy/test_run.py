@@ -33,6 +33,7 @@ def script(path, text):
 def test_a_library_that_only_the_run_shows_is_fixed_and_undone(tmp_path):
     library(tmp_path / "libcore.so", BIG_TLS)
     app = program(tmp_path / "app", OPENER, "-ldl", f"-Wl,-rpath,{tmp_path}")
+    assert f"envaudit fix --run --apply -- {app}" in envaudit("run", "--", app).stderr
     answer = apply("--run", "--", app)
     assert (answer.status, answer["fix"]["state"], answer["findings"]) == (0, "applied", [])
     (launcher,) = answer["fix"]["use"]

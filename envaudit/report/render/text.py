@@ -12,6 +12,7 @@ from rich.console import Console
 from rich.text import Text
 
 from .. import phrases
+from ..commands import fix_command
 from ..records import Experiment, Finding, Report, Table
 from ..status import summary
 from ..words import printable
@@ -115,6 +116,8 @@ def _finding(page: Page, report: Report, finding: Finding, style: Style) -> None
         page.line(fix.text, lead=(_label("Fix", number), _signed(f"{fix.state:<10}")))
         if fix.command:
             page.line((fix.command, "cyan"), lead=(_INDENT, "    "), wrap=False)
+    if line := fix_command(report, finding):
+        page.line((line, "cyan"), lead=(_label("Apply", 0),), wrap=False)
     _field(page, "Files", [f"{c.path}  ({phrases.culprit_owner(c)})" for c in finding.culprits], most)
     # A packager who accepts a fault needs its key for the waiver.
     if style.verbose or (report.command == "check" and finding.is_fault):
