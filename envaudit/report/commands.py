@@ -75,11 +75,14 @@ def remedy_command(report: Report, finding: Finding, number: int, only: Sequence
     independent = len({change.subject for change in changes}) == len(changes)
     if all(steps) and independent and not confined:
         return " && ".join(steps)
+    if not (remedy.tested and all(change.automatic for change in changes)):
+        return ""
+    apply = f"envaudit fix --apply --finding {shell_word(finding.key)} --remedy {number}"
+    if report.run:
+        flags = ["--run", "--bisect"] if report.run.bisection else ["--run"]
+        return " ".join([apply, *flags, "--", *_known_words(report.run.argv)])
     applicable = report.command == "scan" and not report.scope.static and report.scope.pid is None
-    if applicable and remedy.tested and all(change.automatic for change in changes):
-        choice = f"--finding {shell_word(finding.key)} --remedy {number}"
-        return " ".join(["envaudit fix --apply", choice, *_arguments(report, only)])
-    return ""
+    return " ".join([apply, *_arguments(report, only)]) if applicable else ""
 
 
 def fix_command(report: Report, finding: Finding) -> str:
@@ -128,12 +131,17 @@ def _setting(change: Change, variables: Mapping[str, str]) -> str:
 
 
 def _for_one_run(changes: Sequence[Change], variables: Mapping[str, str], argv: Sequence[str]) -> str:
-    """The user's command with the changes before it. Dots stand for the arguments that reports withhold."""
+    """The user's command with the changes before it. Empty unless each gives a variable a value."""
     settings = [_setting(change, variables) if change.is_variable else "" for change in changes]
     if not all("=" in setting for setting in settings):
         return ""
-    words = list(itertools.takewhile(lambda word: _MASK not in word, argv))
-    return " ".join([*settings, *map(shell_word, words), *(["..."] if len(words) < len(argv) else [])])
+    return " ".join([*settings, *_known_words(argv)])
+
+
+def _known_words(argv: Sequence[str]) -> list[str]:
+    """The user's command, quoted. Dots stand for its end, from the first argument that reports withhold."""
+    words = list(map(shell_word, itertools.takewhile(lambda word: _MASK not in word, argv)))
+    return words if len(words) == len(argv) else [*words, "..."]
 
 
 def _prefix(finding: Finding, report: Report, manager: str) -> str:

@@ -148,6 +148,12 @@ def test_a_library_that_was_checked_for_one_program_is_not_exported():
     assert remedy_command(*with_remedies(preload), 1).startswith("envaudit fix ")
 
 
+def test_what_no_shell_can_do_is_left_to_fix():
+    early = remedy("load-first", "/a.so", tested=True)
+    command = remedy_command(*with_remedies(early, run=r.CommandRun(("my app",), 1, "failed")), 1)
+    assert command == f"envaudit fix --apply --finding {FAULT.key} --remedy 1 --run -- 'my app'"
+
+
 def test_a_package_is_changed_in_the_environment_that_holds_it():
     report, finding = with_remedies(remedy("install-package", "a<2", "pip"), scope=r.Scope(("/v", "/w")))
     culprit = r.Culprit("/w/lib/python3.12/site-packages/a.so", r.Package("a", "2", "pip"))
