@@ -79,8 +79,8 @@ def remedy_command(report: Report, finding: Finding, number: int, only: Sequence
         return ""
     apply = f"envaudit fix --apply --finding {shell_word(finding.key)} --remedy {number}"
     if report.run:
-        flags = ["--run", "--bisect"] if report.run.bisection else ["--run"]
-        return " ".join([apply, *flags, "--", *_known_words(report.run.argv)])
+        options = map(shell_word, report.run.options)
+        return " ".join([apply, "--run", *options, "--", *_known_words(report.run.argv)])
     applicable = report.command == "scan" and not report.scope.static and report.scope.pid is None
     return " ".join([apply, *_arguments(report, only)]) if applicable else ""
 

@@ -83,12 +83,12 @@ def test_a_fault_that_breaks_much_has_its_answer_within_15_lines():
 def test_run_gives_the_cause_before_the_frames_and_folds_the_libraries(name, findings):
     crash = r.Crash("SIGSEGV", frames=(r.Frame("/lib/a.so", "zqframe"),))
     run = r.CommandRun(("app",), 139, "crashed", crash=crash, libraries=(r.Culprit("/zqlibrary"),))
-    run = replace(run, conclusion="zqcause", explained_by=tuple(finding.key for finding in findings))
+    run = replace(run, conclusion=f"{FAULT.title} ({FAULT.id}).")
     report = r.Report(command="run", findings=findings, run=run)
     page = render(report, name)
-    assert page.count("zqcause") == 1
+    assert page.count("zqtitle") == 1
     assert "zqlibrary" not in page.partition("zqframe")[2].partition("<details")[0]
-    assert page.index("zqcause") < page.index("zqframe")
+    assert page.index("zqtitle") < page.index("zqframe")
     assert "zqlibrary" in render(report, name, Style(verbose=True))
 
 

@@ -48,10 +48,10 @@ def outline(report: Report, style: Style) -> Outline:
     else:
         (closing if style.unfolded else folded).extend(report.tables)
     if run := report.run:
-        explained = any(finding.is_fault and finding.key in run.explained_by for finding in findings)
-        # The finding says the cause better than the one sentence does.
-        facts, *others = command_tables(replace(run, conclusion="") if explained else run)
-        (closing if explained else opening).append(facts)
+        # A conclusion that only repeats a finding's title is left out. One that adds a doubt comes first.
+        repeated = any(run.conclusion == f"{finding.title} ({finding.id})." for finding in findings)
+        facts, *others = command_tables(replace(run, conclusion="") if repeated else run)
+        (closing if repeated else opening).append(facts)
         for table in others:
             if style.verbose:
                 closing.append(table)
