@@ -9,6 +9,7 @@ from .host import devices, kernel, kfd, python
 from .host.access import may_open
 from .host.devices import gpus
 from .host.isolation import in_container, in_job, on_wsl
+from .host.machine import os_release
 from .host.packages import Owners, pip
 from .host.packages.pip import Distribution, normalize_name
 from .host.process import MappedFile, inspect, pointed_at

@@ -7,9 +7,11 @@ from __future__ import annotations
 
 import builtins
 import fnmatch
+import itertools
 import os
 import re
 from collections.abc import Collection, Iterable, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 from ..canary.supervisor.messages import Death
@@ -21,6 +23,13 @@ TRACEBACK = "Traceback (most recent call last):"
 _OTHER_LOADERS = ("libGL*", "libgbm*", "libva*", "libze_*")
 _MAPPING = re.compile(rb"(?m)^(\w+)-(\w+) ..x. .*? (/.*)$")
 _EXCEPTION = re.compile(r"(?m)^(\w+)(?::|$)")
+_FRAME = re.compile(r'File "(.+)(?<!__main__\.py)", line \d+, in (\S+)')
+_ABOUT_NATIVE_CODE = re.compile(
+    r"(?i)\b(ImportError|load|librar|extension|operator|ops\b|compiled|native|C\+\+)"
+)
+_ABOUT_DEVICES = re.compile(
+    r"(?i)cuda|rocm|gpu|device|driver|provider|platform|vulkan|open[cg]l|\b(hip|e?glx?)\b"
+)
 _FROM_NATIVE_CODE = ("Exception", "RuntimeError", "OSError", "ImportError", "SystemError", "AttributeError")
 
 
@@ -88,13 +97,11 @@ def quoted(loads: Sequence[Load], message: str) -> Load | None:
 
 def behind(loads: Sequence[Load], printed: str, drivers: Iterable[Load]) -> Load | None:
     """The lost library that is most likely why a process failed without quoting the loader."""
-    if is_python_bug(printed):
-        return None
     if TRACEBACK in printed:
-        # A package that has lost its native part fails later, somewhere in its own code.
         traceback = printed.rpartition(TRACEBACK)[2]
-        own = (load for load in lost(loads) if (folder := _package_folder(load)) and folder in traceback)
-        return next(own, None) or next(iter(drivers), None)
+        own = (load for load in lost(loads) if _fails_for_lack_of(load, traceback))
+        about_devices = _ABOUT_DEVICES.search(_exception_in(traceback)) and not is_python_bug(printed)
+        return next(itertools.chain(own, drivers if about_devices else ()), None)
     last = [load for load in loads if load.refused or not load.error][-1:]
     return next((load for load in (*drivers, *last) if load in lost(loads)), None)
 
@@ -105,6 +112,24 @@ def is_python_bug(printed: str) -> bool:
     return found is not None and hasattr(builtins, found[1]) and found[1] not in _FROM_NATIVE_CODE
 
 
-def _package_folder(load: Load) -> str:
-    site, marker, inside = load.open.name.rpartition("-packages/")
-    return f"{site}{marker}{inside.partition('/')[0]}/" if marker else ""
+def _fails_for_lack_of(load: Load, traceback: str) -> bool:
+    """A package that has lost its native part fails later in its own code, but so it does for bad input."""
+    folder = _package_folder(load.open.name)
+    frames = [function for path, function in _FRAME.findall(traceback) if folder and path.startswith(folder)]
+    exception = _exception_in(traceback)
+    if frames and f"name '{load.file_name.partition('.')[0]}' is not defined" in exception:
+        return True
+    if not frames or is_python_bug(TRACEBACK + traceback):
+        return False
+    return "<module>" in frames or bool(_ABOUT_NATIVE_CODE.search(exception))
+
+
+def _exception_in(traceback: str) -> str:
+    """Its text after the frames."""
+    return "\n".join(line for line in traceback.splitlines() if line[:1].strip())
+
+
+def _package_folder(path: str) -> str:
+    """That of the outermost Python package around a file, with a final slash. Empty if there is none."""
+    packages = [folder for folder in Path(path).parents if os.path.exists(folder / "__init__.py")]
+    return f"{packages[-1]}/" if packages else ""

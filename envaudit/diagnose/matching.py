@@ -12,7 +12,7 @@ from ..canary.demangle import demangle
 from ..canary.spec import telling_frame
 from ..report.records import Crash, Evidence, Experiment, Finding
 from .failure import Failure
-from .loads import is_python_bug
+from .loads import Load, is_python_bug
 
 # Shorter last lines, such as "Aborted", are common to unrelated failures.
 _TELLING_LENGTH = 24
@@ -27,6 +27,8 @@ def link_between(finding: Finding, failure: Failure) -> str:
     message = failure.load.error if failure.load else failure.loader_error
     if message and any(_is_named(edge, message) for edge in edges):
         return "the loader's message names it"
+    if failure.load and finding.severity == "error" and _is_also_missing(edges, failure.load):
+        return "the same library needs it too, and the loader names only the first that is missing"
     if (crash := failure.crash) and _was_there(finding, failure):
         if any(_crashed_alike(trial, crash) for trial in trials):
             return "its trial crashed in the same place"
@@ -82,6 +84,11 @@ def _is_named(edge: Evidence, message: str) -> bool:
     words = set(re.split(r"[\s:,'`\"()]+", message))
     names = {edge.name, os.path.basename(edge.target or "")} - {None, ""}
     return bool(names & (words | set(map(os.path.basename, words))))
+
+
+def _is_also_missing(edges: list[Evidence], load: Load) -> bool:
+    path = os.path.realpath(load.open.name)
+    return any(edge.kind == "load" and edge.source == path and not edge.target for edge in edges)
 
 
 def _crashed_alike(trial: Experiment, crash: Crash) -> bool:

@@ -60,6 +60,8 @@ def opens_of(linker: Linker, obj: Loaded, scenario: Scenario) -> Iterator[Later]
     yield from _noted(linker, obj, scenario)
     edges, loaders = _rows(obj.elf.soname or os.path.basename(obj.path))
     for row in edges:
+        if any(map(scenario.env.get, row.get("unless", ()))):
+            continue
         for pattern in row["opens"]:
             if name := _name(linker, obj, pattern):
                 request = Open(
@@ -85,7 +87,7 @@ def _name(linker: Linker, obj: Loaded, pattern: str) -> str | None:
     version = file.partition(".so.")[2]
     name = pattern.format(version=version, major=version.partition(".")[0])
     if name.startswith("./"):
-        return folder + name[1:]
+        return os.path.normpath(folder + name[1:])
     if not set(pattern) & set("*["):
         return name
     matches = fnmatch.filter(linker.root.listdir(folder), name) or linker.cached(name, obj.elf.machine)

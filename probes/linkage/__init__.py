@@ -41,7 +41,11 @@ def _fault(audit: Audit, facts: Facts, number: int) -> Finding:
     fault = facts.faults[number]
     cures = remedies.predicted_cures(audit.linker, fault)
     offers = [remedies.placed(cure, fault.example.case, facts.wrapper_env) for cure in cures]
-    suspicion = rules.load_failure(fault, [*offers, *remedies.lasting(fault.example, facts.owners)])
+    if fault.mismatch:
+        lasting = remedies.for_mismatch(fault.mismatch, fault.example.case.target)
+    else:
+        lasting = filter(None, remedies.lasting(fault, facts.owners))
+    suspicion = rules.load_failure(fault, [*offers, *lasting])
     too_many = f"only the first {_MOST_TRIED} faults of a target are" if number >= _MOST_TRIED else None
     if reason := audit.lab.closed_because or too_many:
         return replace(suspicion, caveat=f"not tried: {reason}")

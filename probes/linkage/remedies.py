@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Literal, NamedTuple
 
-from envaudit import Change, Open, Package, Remedy, Scenario, new_remedy
+from envaudit import Change, Open, Package, Remedy, Scenario, Target, new_remedy
 from envaudit.toolkit import (
     Copy,
     Environment,
@@ -17,14 +17,17 @@ from envaudit.toolkit import (
     command,
     is_local,
     listed,
+    os_release,
     preloading,
+    read_table,
     redirections,
     remedy_of,
 )
 
 from .facts.cases import Case
 from .facts.conflicts import Duplicate, duplicates_in
-from .facts.faults import Fault, Symptom
+from .facts.faults import Fault, library_names
+from .facts.mismatches import Mismatch
 
 # How many of the files that a fault breaks a change is predicted for.
 _SAMPLE = 12
@@ -150,8 +153,9 @@ def for_duplicate(linker: Linker, found: Duplicate) -> list[Remedy]:
     return [*removals, advice(sentence)]
 
 
-def lasting(symptom: Symptom, owners: Mapping[str, Package | None]) -> Iterator[Remedy | None]:
+def lasting(fault: Fault, owners: Mapping[str, Package | None]) -> Iterator[Remedy | None]:
     """The cures that change installed files, and so cannot be tried in a child process."""
+    symptom = fault.example
     owner, users_owner = owners.get(symptom.path or ""), owners.get(symptom.user)
     update = _managed("update-package", owner) if owner else None
     name, preloads = os.path.basename(symptom.name), symptom.case.scenario.env.entries("LD_PRELOAD")
@@ -172,8 +176,7 @@ def lasting(symptom: Symptom, owners: Mapping[str, Package | None]) -> Iterator[
         line = f"patchelf --clear-execstack {shlex.quote(symptom.path or '')}"
         yield command(f"If it runs no code on the stack, clear the flag: {line}", line)
     elif symptom.rule == "missing-library" and not symptom.good:
-        yield advice(f"Install the package that supplies {name}")
-        yield _managed("update-package", users_owner) if users_owner else None
+        yield from _supplying(fault, users_owner)
     elif symptom.loaded:
         if not symptom.certain and owner and users_owner and owner != users_owner:
             # With no version to go by, either of the two may be the older.
@@ -183,6 +186,49 @@ def lasting(symptom: Symptom, owners: Mapping[str, Package | None]) -> Iterator[
     elif symptom.rule == "missing-symbol":
         who = users_owner.name if users_owner else name
         yield advice(f"Install the releases of its libraries that {who} was built for, or rebuild it")
+
+
+def _supplying(fault: Fault, user: Package | None) -> Iterator[Remedy]:
+    """The ways to get libraries of which the machine has no copy."""
+    names = library_names(fault.symptoms)
+    packages = "package that supplies" if len(names) == 1 else "packages that supply"
+    yield _installing(names, fault.example.case) or advice(f"Install the {packages} {listed(names, 4)}")
+    # A wheel counts on the machine for such a library in its next release as well.
+    if user and (user.manager != "pip" or fault.other_releases):
+        yield _managed("update-package", user)
+
+
+def _installing(names: list[str], case: Case) -> Remedy | None:
+    """The command that installs these libraries, if the table knows the package of each."""
+    release = os_release(case.scenario.root)
+    systems = {release.get("id"), *release.get("id_like", "").split()}
+    for row in read_table(__file__, "suppliers.toml")["system"]:
+        if systems.intersection(row["ids"]) and all(name in row["packages"] for name in names):
+            line = " ".join([row["install"], *dict.fromkeys(row["packages"][name] for name in names)])
+            return command(f"Install what is missing: {line}", line) if case.machine is None else None
+    return None
+
+
+def for_mismatch(mismatch: Mismatch, target: Target) -> Iterator[Remedy]:
+    """The ways to make the two packages suit each other."""
+    user, supplier, builds = mismatch.user, mismatch.supplier, mismatch.builds
+    python = f"{target.prefix}/bin/python" if target.prefix else target.scenario.executable
+
+    def pip(purpose: str, *words: str) -> Iterator[Remedy]:
+        if python and user.manager == supplier.manager == "pip":
+            line = shlex.join([python, "-m", "pip", "install", *words])
+            yield command(f"{purpose}: {line}", line)
+
+    if builds and builds.index:
+        pin = f"{user.name}=={user.version.partition('+')[0]}"
+        options = ("--force-reinstall", "--no-deps", "--index-url", builds.index)
+        yield from pip(f"Install the {builds.installed} build of {user.name}", pin, *options)
+    if mismatch.asked_for:
+        pin = f"{supplier.name}=={mismatch.asked_for}"
+        yield from pip(f"Install the {supplier.name} that {user.name} names", pin)
+    if builds:
+        yield advice(f"Install a {builds.wanted} build of {supplier.name}")
+    yield advice(f"Install or compile a {user.name} that is built for {supplier.name} {supplier.version}")
 
 
 def _managed(kind: Literal["update-package", "reinstall-package"], package: Package) -> Remedy:

@@ -22,7 +22,8 @@ from envaudit.toolkit import (
 
 from .facts import Replaced, StaleCache
 from .facts.conflicts import Duplicate, Resized
-from .facts.faults import Fault, Symptom
+from .facts.faults import Fault, Symptom, library_names
+from .facts.mismatches import Mismatch
 
 # A fault in libc breaks thousands of files, and a report is no use at that length.
 _FILES_NAMED, _SYMBOLS_EACH, _CAPTURES_SHOWN, _CACHE_ENTRIES_SHOWN = 100, 3, 5, 20
@@ -44,6 +45,8 @@ def load_failure(fault: Fault, remedies: Iterable[Remedy | None]) -> Finding:
     """The finding of whichever rule the fault falls under, before any trial."""
     symptom, evidence = fault.example, list(_evidence(fault))
     sentences = [_what_happens(fault.symptoms), _what_would_work(fault)]
+    if fault.mismatch:
+        sentences = [_what_differs(fault, fault.mismatch)]
     if edge := symptom.case.edge:
         sentences.append(f"{os.path.basename(edge.open.by or '')} opens {symptom.case.label} {edge.purpose}.")
     count = 0
@@ -59,6 +62,7 @@ def load_failure(fault: Fault, remedies: Iterable[Remedy | None]) -> Finding:
         target=symptom.case.target,
         cause=" ".join(filter(None, sentences)),
         caveat=_UNTRIED,
+        variant=fault.mismatch.kind if fault.mismatch else "",
         files=_files(fault),
         evidence=dict.fromkeys(evidence),
         remedies=remedies,
@@ -169,8 +173,9 @@ def _title(fault: Fault) -> str:
     symptom = fault.example
     if symptom.rule == "ignored-preload":
         return f"{symptom.name} cannot be preloaded, and programs start without it"
-    names = [symptom.name] if symptom.path else dict.fromkeys(each.name for each in fault.symptoms)
-    name = listed(map(os.path.basename, names), 2)
+    if fault.mismatch:
+        return _mismatch_title(fault.mismatch)
+    name = listed(library_names(fault.symptoms), 2)
     if symptom.is_foreign_libc:
         reason = f"{name} is from another glibc than the loader"
     elif symptom.rule in _REASONS:
@@ -187,6 +192,29 @@ def _title(fault: Fault) -> str:
     if symptom.case.after:
         fails += f" after {listed((case.label for case in symptom.case.after), 2)}"
     return f"{listed(victims, 2)} {fails}: {reason}"
+
+
+def _mismatch_title(mismatch: Mismatch) -> str:
+    user, supplier = f"{mismatch.user.name} {mismatch.user.version}", mismatch.supplier
+    if builds := mismatch.builds:
+        installed = f"{supplier.name} {supplier.version} is a {builds.installed} build"
+        return f"{user} is a {builds.wanted} build, but {installed}"
+    abi = ", with the other C++ string ABI" if mismatch.other_string_abi else ""
+    return f"{user} was built for another {supplier.name} than the installed {supplier.version}{abi}"
+
+
+def _what_differs(fault: Fault, mismatch: Mismatch) -> str:
+    who, supplier = os.path.basename(fault.example.user), mismatch.supplier.name
+    lacks_files = fault.example.rule == "missing-library"
+    wanted = listed(library_names(fault.symptoms), 3) if lacks_files else _wanted(fault.symptoms)
+    if mismatch.builds:
+        return f"{who} needs {wanted}, from a {mismatch.builds.wanted} build of {supplier}."
+    sentences = [f"{who} needs {wanted}, which this {supplier} lacks."]
+    if mismatch.other_string_abi:
+        sentences.append("The two were compiled with different values of _GLIBCXX_USE_CXX11_ABI.")
+    if mismatch.asked_for:
+        sentences.append(f"The metadata of {mismatch.user.name} names {supplier} {mismatch.asked_for}.")
+    return " ".join(sentences)
 
 
 def _wanted(symptoms: Sequence[Symptom]) -> str:
@@ -223,7 +251,9 @@ def _what_happens(symptoms: Sequence[Symptom]) -> str:
         return f"{who} needs {denied[0].path}, which cannot be opened: {denied[0].detail}."
     if symptom.lacks_link and symptom.good and symptom.good.place:
         return f"{who} needs {symptom.name}, and no file has that name."
-    return f"{who} needs {symptom.name}, which is in none of the places that the loader searches."
+    names = library_names([each for each in symptoms if each.requester is symptom.requester])
+    verb = "is" if len(names) == 1 else "are"
+    return f"{who} needs {listed(names, 4)}, which {verb} in none of the places that the loader searches."
 
 
 def _what_would_work(fault: Fault) -> str:
@@ -254,6 +284,7 @@ def _how_found(obj: Loaded) -> str:
 def _files(fault: Fault) -> Iterator[str | None]:
     example = fault.example
     yield example.path
+    yield fault.mismatch.path if fault.mismatch else None
     for symptom in fault.symptoms[:_FILES_NAMED]:
         yield from (failure.requester.path for failure in symptom.failures if failure.requester)
         yield symptom.case.edge.manifest if symptom.case.edge else None

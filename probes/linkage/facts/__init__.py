@@ -7,11 +7,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from envaudit import AuditError, Package, Reader, Target
-from envaudit.toolkit import Copies, Environment, Linker, MappedFile, Root, Severity, family, inspect
+from envaudit.toolkit import Copies, ElfFile, Environment, Linker, MappedFile, Root, Severity, family, inspect
 
 from .cases import SONAME, Case, Kind, cases_of
 from .conflicts import Duplicate, Resized, duplicates_in, resized_in
 from .faults import Fault, Symptom, blaming_overrides, group, symptoms_of, symptoms_together
+from .mismatches import mismatch_behind
 from .severity import Context, Unknown
 
 
@@ -83,7 +84,10 @@ def gather(reader: Reader, target: Target) -> Facts:
             importable.append(case)
     graded = [each for case in failing for each in _graded(copies, context, facts, case)]
     graded += [(symptom, "warning") for symptom in symptoms_together(copies, importable)]
-    facts.faults.extend(_with_other_releases(copies, fault) for fault in group(graded))
+    for fault in group(graded):
+        releases = _other_releases(copies, fault.example)
+        mismatch = mismatch_behind(reader, fault.example, releases)
+        facts.faults.append(replace(fault, other_releases=releases, mismatch=mismatch))
     sides = (path for fault in facts.faults for path in (fault.example.path, fault.example.user))
     facts.owners.update(reader.owners.of(path for path in sides if path and os.path.isabs(path)))
     return facts
@@ -120,12 +124,10 @@ def _graded(copies: Copies, context: Context, facts: Facts, case: Case) -> Itera
             yield from ((each, severity) for each in blaming_overrides(copies, symptom))
 
 
-def _with_other_releases(copies: Copies, fault: Fault) -> Fault:
-    symptom = fault.example
+def _other_releases(copies: Copies, symptom: Symptom) -> tuple[ElfFile, ...]:
     if symptom.rule != "missing-library" or symptom.good:
-        return fault
-    releases = copies.other_releases(symptom.name, symptom.case.process, symptom.requester)
-    return replace(fault, other_releases=tuple(releases))
+        return ()
+    return tuple(copies.other_releases(symptom.name, symptom.case.process, symptom.requester))
 
 
 def _wrapper_env(reader: Reader, target: Target) -> Environment | None:

@@ -86,7 +86,7 @@ class Case:
             return (*process.start_failures, *(f for f in process.ignored if f.kind != "wrong-class"))
         if self.starts:
             return process.start_failures
-        if self.kind != "module":
+        if self.kind != "module" or self.target.refused:
             return process.opened[-1].failures if process.opened else ()
         failures = (failure for each in process.opened for failure in each.failures)
         return tuple(failure for failure in failures if not process.follows_from_another(failure))

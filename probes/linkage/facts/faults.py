@@ -25,6 +25,7 @@ from envaudit.toolkit import (
 
 from .cases import Case, Kind
 from .conflicts import identical
+from .mismatches import Mismatch, wanted_build
 
 _FEW = 3
 _RANK = {"error": 0, "warning": 1, "info": 2}
@@ -96,11 +97,18 @@ class Fault:
     symptoms: tuple[Symptom, ...]
     other_releases: tuple[ElfFile, ...] = ()
     """For a missing library: the same library under other SONAMEs."""
+    mismatch: Mismatch | None = None
 
     @property
     def example(self) -> Symptom:
         """The symptom that shows the fault best."""
         return self.symptoms[0]
+
+
+def library_names(symptoms: Sequence[Symptom]) -> list[str]:
+    """The file name of the library at fault, or those of all that are missing."""
+    named = symptoms[:1] if symptoms[0].path else symptoms
+    return list(dict.fromkeys(os.path.basename(symptom.name) for symptom in named))
 
 
 def _identities(failures: Iterable[Failure]) -> set[tuple[str | None, ...]]:
@@ -341,15 +349,26 @@ def group(graded: Iterable[tuple[Symptom, Severity]]) -> list[Fault]:
 def _cause(symptom: Symptom) -> tuple[object, ...]:
     if symptom.rule == "stale-cache":
         return (symptom.rule,)
+    if build := wanted_build(symptom):
+        return symptom.rule, *build
     if symptom.rule == "missing-library" and symptom.good:
         # However many libraries lie in a folder that is not searched, the one fault is that it is not.
         return symptom.rule, symptom.good.folder
+    if symptom.rule == "missing-library" and _is_opened_plugin(symptom.case):
+        # The loader names only the first library that a plugin lacks, and its user needs to hear of all.
+        return symptom.rule, symptom.case.name, symptom.case.kind
     if symptom.reported and symptom.loaded and (place := symptom.loaded.place) and place.entry:
         # A folder from another system is one mistake, however many of its libraries are picked up.
         return symptom.rule, place.folder
     if symptom.loaded or symptom.rule == "damaged-library":
         return (symptom.path,)
     return symptom.rule, symptom.name if symptom.rule.startswith("missing") else symptom.path or symptom.name
+
+
+def _is_opened_plugin(case: Case) -> bool:
+    """Whether a watched process opened the file, or a library is known to open it as a part of itself."""
+    own_part = case.edge is not None and case.edge.source == "table" and os.path.isabs(case.name)
+    return own_part or case.scenario == case.target.refused
 
 
 def _clarity(symptom: Symptom) -> tuple[object, ...]:

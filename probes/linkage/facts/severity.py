@@ -148,6 +148,9 @@ class Context:
             return None
         if not symptom.deferred and self._loses_only_driver(case):
             return "error"
+        in_wheels = symptom.good and all("-packages/" in path for path in (symptom.good.path, case.name))
+        if symptom.rule == "missing-library" and in_wheels:
+            return _HOST_LOADS
         # Loaders drop a vendor in silence, and an environment need not use the machine's stacks at all.
         fatal = case.edge.required if case.edge else self._target.kind == "host"
         has_program = self._target.kind != "folder" or not self._whole_system
