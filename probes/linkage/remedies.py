@@ -226,7 +226,7 @@ def for_mismatch(mismatch: Mismatch, target: Target) -> Iterator[Remedy]:
     if mismatch.asked_for:
         pin = f"{supplier.name}=={mismatch.asked_for}"
         yield from pip(f"Install the {supplier.name} that {user.name} names", pin)
-    if builds:
+    elif builds:
         yield advice(f"Install a {builds.wanted} build of {supplier.name}")
     yield advice(f"Install or compile a {user.name} that is built for {supplier.name} {supplier.version}")
 

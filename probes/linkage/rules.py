@@ -207,9 +207,9 @@ def _what_differs(fault: Fault, mismatch: Mismatch) -> str:
     who, supplier = os.path.basename(fault.example.user), mismatch.supplier.name
     lacks_files = fault.example.rule == "missing-library"
     wanted = listed(library_names(fault.symptoms), 3) if lacks_files else _wanted(fault.symptoms)
-    if mismatch.builds:
-        return f"{who} needs {wanted}, from a {mismatch.builds.wanted} build of {supplier}."
-    sentences = [f"{who} needs {wanted}, which this {supplier} lacks."]
+    builds = mismatch.builds
+    where = f"from a {builds.wanted} build of {supplier}" if builds else f"which this {supplier} lacks"
+    sentences = [f"{who} needs {wanted}, {where}."]
     if mismatch.other_string_abi:
         sentences.append("The two were compiled with different values of _GLIBCXX_USE_CXX11_ABI.")
     if mismatch.asked_for:

@@ -2,6 +2,7 @@
 
 import shutil
 import subprocess
+import sysconfig
 from pathlib import Path
 
 import pytest
@@ -9,7 +10,7 @@ import pytest
 from tests.support import cc
 from tests.support.cli import culprit_paths, report_json
 from tests.support.linkage import empty_venv
-from tests.support.packages import conda, venv, wheel
+from tests.support.packages import cached, conda, venv, wheel
 from tests.support.runs import run_json
 
 NO_GPU = ["--no-gpu"]
@@ -106,26 +107,28 @@ def test_a_cuda_build_of_torchvision_on_a_cpu_build_of_torch():
     assert_scan_agrees(finding, prefix, env)
 
 
-def test_a_wheel_that_brings_the_systems_libstdcxx_into_a_conda_environment():
-    prefix = conda("python=3.12", "numpy", "scipy")
-    # Like torch's, this wheel's RUNPATH keeps the loader from looking in the environment.
-    env = {"PYTHONPATH": str(wheel("apache-tvm-ffi==0.1.16", "typing-extensions==4.15.0", python="3.12"))}
-    finding = cause_of(python(prefix, "import tvm_ffi, scipy.spatial", env))
+def test_pips_torch_that_brings_the_systems_libstdcxx_into_a_conda_environment():
+    prefix = conda(f"python={sysconfig.get_python_version()}", "numpy", "scipy", "libblas=*=*openblas")
+    (wheels,) = torch_venv().glob("lib/python3*/site-packages")
+    code = f"import sys; sys.path.append('{wheels}'); import torch, scipy.spatial"
+    finding = cause_of(python(prefix, code))
     best = finding["remedies"][0]
     assert (finding["id"], best["tested"]) == ("linkage.shadowed-library", True)
     changes = [(change["kind"], change["subject"]) for change in best["changes"]]
     assert changes == [("load-first", f"{prefix}/lib/libstdc++.so.6")]
 
 
-@pytest.fixture(scope="module")
-def onnxruntime(tmp_path_factory):
-    prefix = tmp_path_factory.mktemp("onnxruntime") / "venv"
-    site = empty_venv(venv(), prefix)
-    shutil.copytree(wheel("onnxruntime-gpu==1.20.2", "numpy==2.2.6"), site, dirs_exist_ok=True)
-    provider = site / "onnxruntime/capi/libonnxruntime_providers_cuda.so"
-    needing(provider, "libcudnn.so.9", "libcudnn.so.0")
-    yield prefix
-    provider.unlink()
+@pytest.fixture
+def onnxruntime():
+    requirements = ("onnxruntime-gpu==1.20.2", "numpy==2.2.6")
+    wheels, template = wheel(*requirements), venv()
+
+    def fill(prefix):
+        site = empty_venv(template, prefix)
+        shutil.copytree(wheels, site, dirs_exist_ok=True)
+        needing(site / "onnxruntime/capi/libonnxruntime_providers_cuda.so", "libcudnn.so.9", "libcudnn.so.0")
+
+    return cached("without-cudnn", requirements, fill, template)
 
 
 def test_onnxruntime_that_falls_back_to_the_cpu_gets_a_warning(onnxruntime):

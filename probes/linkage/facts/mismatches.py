@@ -101,8 +101,11 @@ def _other_build(reader: Reader, symptom: Symptom, name: str, wanted: str) -> Mi
     pair = _two_packages(reader, symptom.user, core.path)
     if not pair or installed == wanted:
         return None
-    published = installed == row["plain"] and normalize_name(pair[0].name) in row["companions"]
-    return Mismatch(*pair, core.path, Builds(wanted, installed, row["plain_index"] if published else None))
+    asked_for = _asked_for(reader.root, symptom.user, *pair)
+    # Another build of the same release is no cure if that release wants another supplier as well.
+    suits = installed == row["plain"] and normalize_name(pair[0].name) in row["companions"] and not asked_for
+    builds = Builds(wanted, installed, row["plain_index"] if suits else None)
+    return Mismatch(*pair, core.path, builds, asked_for=asked_for)
 
 
 def _other_release(
