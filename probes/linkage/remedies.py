@@ -219,9 +219,9 @@ def for_mismatch(mismatch: Mismatch, target: Target) -> Iterator[Remedy]:
             line = shlex.join([python, "-m", "pip", "install", *words])
             yield command(f"{purpose}: {line}", line)
 
-    if builds and builds.index:
+    if builds and builds.url:
         pin = f"{user.name}=={user.version.partition('+')[0]}"
-        options = ("--force-reinstall", "--no-deps", "--index-url", builds.index)
+        options = ("--force-reinstall", "--no-deps", "--index-url", builds.url)
         yield from pip(f"Install the {builds.installed} build of {user.name}", pin, *options)
     if mismatch.asked_for:
         pin = f"{supplier.name}=={mismatch.asked_for}"

@@ -35,7 +35,7 @@ class Builds(NamedTuple):
 
     wanted: str
     installed: str
-    index: str | None
+    url: str | None
     """Where pip finds a build of the user that suits the installed one."""
 
 
