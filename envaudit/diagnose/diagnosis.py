@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import fnmatch
 import os
 import signal
 import time
@@ -23,7 +22,7 @@ from ..scenario import Environment, Scenario
 from ..triage import known_causes
 from . import wording
 from .bisection import Bisector, candidates
-from .failure import Failure, failure_of, last_loader_message, stack_libraries, without_loader_messages
+from .failure import Failure, failure_of, last_loader_message, without_loader_messages
 from .follow import Run
 from .instruction import missing_extension
 from .loads import is_python_bug
@@ -74,6 +73,7 @@ def diagnosed(
         record = replace(
             _record(run, failure, audit),
             conclusion=wording.conclusion(failure, findings, suspects, certain=certain),
+            certain=certain and bool(findings) and findings[0].verdict != "suspected",
             explained_by=tuple(finding.key for finding in findings),
             bisection=bisection,
             failed_loads=failed_loads(run, failure.load if findings or failure.is_native else None),
@@ -107,8 +107,7 @@ def _suspects(failure: Failure, start: Scenario) -> list[Candidate]:
     if not failure.status or failure.status - 128 in _FROM_OUTSIDE or is_python_bug(failure.printed):
         return []
     pool = candidates(start, (), (*failure.libraries, *failure.unloaded), ())
-    uses_a_stack = any(fnmatch.filter(failure.library_names, pattern) for pattern in stack_libraries())
-    in_a_library = uses_a_stack or (failure.is_native and not failure.in_own_code)
+    in_a_library = failure.uses_a_stack or (failure.is_native and not failure.in_own_code)
     return [each for each in pool if each.files or (in_a_library and each.setting.kind == "variable")]
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import fnmatch
 import itertools
 import os
 import re
@@ -109,6 +110,10 @@ class Failure:
         return [os.path.basename(path) for path in (*self.libraries, *self.unloaded)]
 
     @property
+    def uses_a_stack(self) -> bool:
+        return any(fnmatch.filter(self.library_names, pattern) for pattern in stack_libraries())
+
+    @property
     def manner(self) -> tuple[object, ...]:
         """What two runs that fail alike have in common, from the coarsest mark to the finest."""
         program = os.path.basename(self.program or "")
@@ -148,11 +153,16 @@ def failure_of(pid: int, wait_status: int, deaths: Sequence[Death], root: Root) 
     # Of several crashes, as among the ranks of a parallel job, the first tends to bring on the others.
     candidates = (*alike, *sorted(children, key=lambda death: not crashed(death["status"])))
     failures = list(map(read, candidates))
-    # A child that may have failed for a library counts only if the command has failed with it.
-    native = (f for f in failures if f.is_native and (not f.inferred or f.death in alike))
+    # A child's failure counts only if the command ended with its status, or gave up after it as scripts do.
+    passed_on = alike if status else []
+    if status and not passed_on and TRACEBACK not in own.printed:
+        passed_on = [death for death in children if death["status"]][-1:]
+    behind = [failure for failure in failures if failure.death in passed_on]
+    native = (f for f in failures if f.is_native and (not f.inferred or f.death in passed_on))
     lost_driver = (failure for failure in (own, *failures) if failure.went_on and not status)
-    innermost = failures[: len(alike) if status else 0][-1:]
-    return next(itertools.chain(native, lost_driver, innermost), own)
+    using_a_stack = (failure for failure in (own, *behind) if status and failure.uses_a_stack)
+    innermost = [failure for failure in behind if failure.death in alike][-1:]
+    return next(itertools.chain(native, lost_driver, using_a_stack, innermost), own)
 
 
 def stack_libraries() -> list[str]:

@@ -76,7 +76,7 @@ def ending(failure: Failure) -> str:
     if failure.went_on and failure.load:
         return f"succeeded, but could not load {failure.load.file_name}"
     if failure.inferred and failure.load and not failure.crash:
-        what = f"failed after it could not load {failure.load.file_name}"
+        what = f"could not load {failure.load.file_name} and failed"
     if failure.is_native and not failure.of_child:
         return what
     wait_status = failure.death["status"] if failure.death and not failure.of_child else 0
@@ -116,7 +116,7 @@ def _unexplained(failure: Failure) -> str:
         return f"The loader's reason is all that is known: {failure.loader_error}."
     if message := last_loader_message(failure.printed):
         return f"There was no native crash, and it went on after this message of the loader: {message}"
-    return "There was no native crash and no loader error." if failure.death else ""
+    return "There was no native crash, and no failed load that mattered." if failure.death else ""
 
 
 def _name(failure: Failure) -> str:

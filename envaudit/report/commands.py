@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import os
 from collections.abc import Iterable, Mapping, Sequence
 
@@ -66,6 +65,13 @@ def remedy_command(report: Report, finding: Finding, number: int, only: Sequence
     changes = remedy.changes
     if not changes or remedy.objection == "breaks" or report.scope.root != "/":
         return ""
+    # The program's own start script has the last word on these variables, and has to be edited.
+    if (
+        all(change.is_variable for change in changes)
+        and remedy.reach
+        and not (remedy.automatic or remedy.objection)
+    ):
+        return ""
     # A library that was checked for one program must not reach the others in the user's shell.
     confined = remedy.reach == "program" and any(change.adds_libraries for change in changes)
     if confined and report.run:
@@ -80,7 +86,7 @@ def remedy_command(report: Report, finding: Finding, number: int, only: Sequence
     apply = f"envaudit fix --apply --finding {shell_word(finding.key)} --remedy {number}"
     if report.run:
         options = map(shell_word, report.run.options)
-        return " ".join([apply, "--run", *options, "--", *_known_words(report.run.argv)])
+        return " ".join([apply, "--run", *options, "--", users_command(report.run.argv)])
     applicable = report.command == "scan" and not report.scope.static and report.scope.pid is None
     return " ".join([apply, *_arguments(report, only)]) if applicable else ""
 
@@ -90,10 +96,8 @@ def fix_command(report: Report, finding: Finding) -> str:
     curable = (f for f in report.findings if f.is_fault and any(r.tested and r.automatic for r in f.remedies))
     if not report.run or finding != next(curable, None):
         return ""
-    # With arguments withheld it would run another command, so a shell must refuse the line.
-    withheld = any(_MASK in word for word in report.run.argv)
-    command = ["<the same command>"] if withheld else map(shell_word, report.run.argv)
-    return " ".join(["envaudit fix --run", *map(shell_word, report.run.options), "--apply --", *command])
+    command = users_command(report.run.argv)
+    return " ".join(["envaudit fix --run", *map(shell_word, report.run.options), "--apply --", command])
 
 
 def _step(change: Change, finding: Finding, report: Report) -> str:
@@ -135,13 +139,12 @@ def _for_one_run(changes: Sequence[Change], variables: Mapping[str, str], argv: 
     settings = [_setting(change, variables) if change.is_variable else "" for change in changes]
     if not all("=" in setting for setting in settings):
         return ""
-    return " ".join([*settings, *_known_words(argv)])
+    return " ".join([*settings, users_command(argv)])
 
 
-def _known_words(argv: Sequence[str]) -> list[str]:
-    """The user's command, quoted. Dots stand for its end, from the first argument that reports withhold."""
-    words = list(map(shell_word, itertools.takewhile(lambda word: _MASK not in word, argv)))
-    return words if len(words) == len(argv) else [*words, "..."]
+def users_command(argv: Sequence[str]) -> str:
+    """The user's command, quoted. With arguments withheld it would be another, so a shell must refuse it."""
+    return "<the same command>" if any(_MASK in word for word in argv) else " ".join(map(shell_word, argv))
 
 
 def _prefix(finding: Finding, report: Report, manager: str) -> str:

@@ -8,6 +8,7 @@ import shlex
 from collections.abc import Iterable, Iterator, Sequence
 
 from . import phrases
+from .commands import users_command
 from .fix import fix_tables
 from .records import Cell, CommandRun, Comparison, Difference, Finding, Fleet, PackageChange, Report, Table
 from .records.report import Suspicion
@@ -67,7 +68,7 @@ def command_tables(run: CommandRun) -> Iterator[Table]:
         "Fault": run.meaning,
         "Loader": run.loader_error,
         "Bisect": run.bisection.summary if run.bisection else "",
-        "Next": shlex.join(["envaudit", "run", "--bisect", "--", *run.argv]) if run.suspects else "",
+        "Next": f"envaudit run --bisect -- {users_command(run.argv)}" if run.suspects else "",
         "Command": shlex.join(run.argv),
         "Program": run.program if run.program and run.program not in run.argv[:1] else "",
     }

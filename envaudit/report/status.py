@@ -19,7 +19,7 @@ _SEVERITIES = ("error", "warning", "info")
 _VERDICTS = ("confirmed", "predicted", "suspected", "cleared")
 _FIX = {
     "nothing": "No remedy was chosen, so nothing was changed",
-    "planned": "Nothing was changed; `envaudit fix --apply` carries the plan out",
+    "planned": "Nothing was changed; the same command with --apply carries the plan out",
     "applied": "The fix is in place, and was checked",
     "rolled-back": "The fix did not hold, and was taken back",
 }

@@ -132,10 +132,14 @@ def _tunable(scenario: Scenario, setting: str, loses: str = "") -> _Offer:
 def placed(offer: Remedy, case: Case, outside: Environment | None) -> Remedy:
     """The remedy, as one to make by hand if a wrapper script sets its variable. `outside` lacks those."""
     env, target = case.scenario.env, case.target
-    if outside is None or all(env.get(c.subject) in (None, outside.get(c.subject)) for c in offer.changes):
+    if outside is None:
+        return offer
+    overridden = [c for c in offer.changes if env.get(c.subject) not in (None, outside.get(c.subject))]
+    # A script that only adds to a list passes on what the user takes out of it.
+    if all(c.kind == "remove-entry" and c.value in outside.entries(c.subject) for c in overridden):
         return offer
     program = os.path.basename(case.scenario.executable or case.name)
-    script = f"the script that starts {program}" if target.kind == "folder" else target.name
+    script = f"the script that starts {program}" if target.kind in ("folder", "process") else target.name
     return replace(offer, summary=f"{offer.summary}, by editing {script}", automatic=False)
 
 

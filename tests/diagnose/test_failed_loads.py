@@ -30,8 +30,8 @@ def failed(answer):
 
 def test_a_program_that_hides_the_loaders_message(tmp_path, plugin):
     app = host(tmp_path, f'if (!dlopen("{plugin}", RTLD_NOW)) return fputs("no backend\\n", stderr), 1;')
-    answer = run_json("sh", "-c", f"{app} || exit")
-    assert (answer.status, answer["run"]["program"], failed(answer)) == (1, str(app), {(str(plugin), True)})
+    answer = run_json("sh", "-c", f"{app} || exit 4")
+    assert (answer.status, answer["run"]["program"], failed(answer)) == (4, str(app), {(str(plugin), True)})
     finding = answer.one("linkage.missing-library")
     assert (finding["verdict"], answer["run"]["explained_by"]) == ("confirmed", [finding["key"]])
     assert remedies_tested(finding)[0]["changes"][0]["value"] == str(tmp_path / "lib")

@@ -120,7 +120,7 @@ def test_an_ordinary_user_gets_the_loaders_message(tmp_path):
     code = "import ctypes; ctypes.CDLL('libabsent.so.4')"
     command = [*confine.unprivileged(), *RUN, sys.executable, "-Sc", code]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
-    assert re.search(r"Loader +libabsent.so.4: cannot open", done.stderr)
+    assert re.search(r"Loader +OSError: libabsent.so.4: cannot open", done.stderr)
 
 
 class Terminal:

@@ -144,7 +144,7 @@ def test_no_command_is_given_where_it_could_miss_or_do_harm(unfit, more):
 def test_a_library_that_was_checked_for_one_program_is_not_exported():
     preload = remedy("prepend-entry", "LD_PRELOAD", "/a.so", tested=True, reach="program")
     run = r.CommandRun(("app", "-x", "***"), 1, "failed")
-    assert remedy_command(*with_remedies(preload, run=run), 1) == "LD_PRELOAD=/a.so app -x ..."
+    assert remedy_command(*with_remedies(preload, run=run), 1) == "LD_PRELOAD=/a.so <the same command>"
     assert remedy_command(*with_remedies(preload), 1).startswith("envaudit fix ")
 
 

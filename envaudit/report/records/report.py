@@ -109,6 +109,8 @@ class CommandRun:
     explained_by: tuple[str, ...] = ()
     """The keys of the findings that explain the failure."""
     bisection: Bisection | None = None
+    certain: bool = False
+    """The first of those findings is the cause beyond doubt, and not just the probable one."""
     failed_loads: tuple[FailedLoad, ...] = ()
     suspects: tuple[Setting, ...] = ()
     """With no cause found: the settings that could be one, which `--bisect` would try."""

@@ -49,7 +49,7 @@ def outline(report: Report, style: Style) -> Outline:
         (closing if style.unfolded else folded).extend(report.tables)
     if run := report.run:
         # A conclusion that only repeats a finding's title is left out. One that adds a doubt comes first.
-        repeated = any(run.conclusion == f"{finding.title} ({finding.id})." for finding in findings)
+        repeated = run.certain and any(finding.key in run.explained_by for finding in findings)
         facts, *others = command_tables(replace(run, conclusion="") if repeated else run)
         (closing if repeated else opening).append(facts)
         for table in others:

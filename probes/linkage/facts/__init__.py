@@ -133,6 +133,8 @@ def _other_releases(copies: Copies, symptom: Symptom) -> tuple[ElfFile, ...]:
 def _wrapper_env(reader: Reader, target: Target) -> Environment | None:
     if target.kind == "folder":
         return target.scenario.env
+    if target.command:
+        return reader.env
     return reader.env if target.name and reader.root.read_text(target.name, 2) == "#!" else None
 
 
