@@ -88,6 +88,9 @@ def _cured_by(lab: Lab, cure: Remedy, head: Diagnosis, others: Sequence[Diagnosi
 
     def is_cured(other: Diagnosis) -> bool:
         finding = other.finding
+        # The head's verdict stands for all, and a suspicion does not fail the audit.
+        if finding.is_fault and not head.finding.is_fault:
+            return False
         if any(each.tested and _effect(each) == _effect(cure) for each in finding.remedies):
             return True
         # An intermittent failure may pass by chance.

@@ -1,12 +1,15 @@
 """One cause gives one finding."""
 
 from dataclasses import replace
+from itertools import count
+from types import SimpleNamespace
 
 import pytest
 
 from envaudit import Canary, Change, Culprit, Evidence, Finding, Outcome, Remedy, Scenario, Trial
-from envaudit.audit.cause.diagnosis import Diagnosis
+from envaudit.audit.cause.diagnosis import Diagnosis, diagnose
 from envaudit.audit.merge import merge, merge_by_cure
+from envaudit.audit.target import Target
 from envaudit.toolkit import Environment, Lab, Root
 
 EDGE = Evidence("load", "too old", "/usr/lib/libpocl.so", "/env/libstdc++.so.6", bad=True)
@@ -78,3 +81,34 @@ def test_a_cure_is_tried_on_other_failures_unless_it_could_reveal_a_device(name,
     ]
     findings = merge_by_cure(Lab(FailsWhileSet()), diagnoses)
     assert [each.explains for each in findings] == ([("b.rule:x",)] if merged else [(), ()])
+
+
+def test_a_suspicion_does_not_take_in_a_fault():
+    cure = Remedy("Unset it", (Change("unset-variable", "OMP_NUM_THREADS"),), tested=True)
+    suspicion = Diagnosis(finding("a.rule", verdict="suspected", remedies=(cure,)))
+    scenario = Scenario(Root(), env=Environment({"OMP_NUM_THREADS": "1"}))
+
+    class FailsWhileSet:
+        def run(self, canary):
+            return Outcome("error" if "OMP_NUM_THREADS" in canary.scenario.env else "passed")
+
+    fault = Diagnosis(finding("b.rule"), Trial.of(Canary(scenario)))
+    findings = merge_by_cure(Lab(FailsWhileSet()), [suspicion, fault])
+    assert [each.id for each in findings if each.is_fault] == ["b.rule"]
+
+
+@pytest.mark.parametrize(("failures", "cause_kind"), [(1, "unknown"), (99, "setting")])
+def test_a_setting_is_not_blamed_for_a_failure_that_comes_and_goes(failures, cause_kind):
+    scenario = Scenario(Root(), env=Environment({"OMP_NUM_THREADS": "1"}))
+    runs = count()
+
+    class FailsAtFirst:
+        def run(self, canary):
+            fails = "OMP_NUM_THREADS" in canary.scenario.env and next(runs) < failures
+            return Outcome("error" if fails else "passed", recipe=canary.label)
+
+    lab = Lab(FailsAtFirst())
+    proof = lab.prove(Canary(scenario, label="trial"), Canary(Scenario(Root()), label="control"))
+    found = finding("a.rule", verdict=proof.verdict, experiments=proof.experiments, cause_kind="unknown")
+    audit = SimpleNamespace(lab=lab, trials={}, targets=[Target("host", None, scenario)])
+    assert diagnose(audit, found).finding.cause_kind == cause_kind
