@@ -135,6 +135,9 @@ def _for_one_run(changes: Sequence[Change], variables: Mapping[str, str], argv: 
     settings = [_setting(change, variables) if change.is_variable else "" for change in changes]
     if not all("=" in setting for setting in settings):
         return ""
+    # The command's own setting, as after `env`, would override the one in front of it.
+    if any(word.startswith(f"{change.subject}=") for word in argv for change in changes):
+        return ""
     return " ".join([*settings, *_known_words(argv)])
 
 

@@ -236,7 +236,10 @@ def _essentials(report: Report) -> tuple[str, ...]:
             is_program = program_is_next or (program and base == program) or _RUNNER.fullmatch(base)
             is_module = previous == "-m" and _PYTHON.fullmatch(os.path.basename("".join(shown[-2:-1])))
             harmless = is_program or is_module or _SCRIPT.fullmatch(word) or _COUNT.fullmatch(word)
-            shown.append(word if harmless else MASK)
+            # What could not be started may be a whole command line in quotes.
+            first, space, _ = word.partition(" ")
+            kept = f"{first} {MASK}" if space and not program else word
+            shown.append(kept if harmless else MASK)
             program_is_next = base == "env"
         # After an option of env, such as -S or -u, the next word may be anything.
         program_is_next = program_is_next and not word.startswith("-")

@@ -148,6 +148,12 @@ def test_a_library_that_was_checked_for_one_program_is_not_exported():
     assert remedy_command(*with_remedies(preload), 1).startswith("envaudit fix ")
 
 
+def test_no_setting_is_put_before_a_command_that_overrides_it():
+    first = remedy("prepend-entry", "LD_LIBRARY_PATH", "/good", tested=True, reach="program")
+    run = r.CommandRun(("env", "LD_LIBRARY_PATH=/old", "app"), 1, "failed")
+    assert remedy_command(*with_remedies(first, run=run), 1) == ""
+
+
 def test_what_no_shell_can_do_is_left_to_fix():
     early = remedy("load-first", "/a.so", tested=True)
     command = remedy_command(*with_remedies(early, run=r.CommandRun(("my app",), 1, "failed")), 1)

@@ -115,6 +115,7 @@ def test_keys_paths_and_symbols_stay(monkeypatch):
         ("python train.py --password ./x -pMADEUP /x", "python train.py --password *** -p*** ***"),
         ("sh -c './app x'", "sh -c ***"),
         ("app --token -MADEUP", "app --token ***"),
+        ("'./app --db MADEUP'", "./app ***"),
     ],
 )
 def test_a_command_keeps_its_programs_scripts_and_option_names(command, shown):
