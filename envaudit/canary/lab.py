@@ -167,8 +167,9 @@ class Lab:
         """Make the remedy's changes to the failing canary's scenario, and run it.
 
         Returns the remedy marked as tested, or None if the fault remains, or the remedy as it was if
-        nothing could be run. For a remedy that no `Change` can express, such as another load order, pass
-        the canary as it would be afterwards. `cured` asks more of the outcome than a pass.
+        nothing could be run or the canary sometimes passes without it. For a remedy that no `Change` can
+        express, such as another load order, pass the canary as it would be afterwards. `cured` asks more of
+        the outcome than a pass.
         """
         outcome = self.run(canary.on(canary.scenario.changed(remedy.changes), remedy.summary), needed=False)
         if outcome.kind == "unavailable":
@@ -176,6 +177,8 @@ class Lab:
         if not outcome.passed or (cured and not cured(outcome)):
             log.debug("no cure: %s", remedy.summary)
             return None
+        if {run.passed for each, run in self.finished() if each == canary} == {True, False}:
+            return remedy
         return replace(
             remedy,
             tested=True,

@@ -20,9 +20,9 @@ class Proof:
 
 
 def experiment(label: str, role: Role, runs: Sequence[Outcome]) -> Experiment:
-    """The record of one canary's runs. It shows the first failure, if there is one."""
+    """The record of one canary's runs. It shows the first crash, or else the first failure."""
     failed = [run for run in runs if run.failed]
-    shown = (failed or runs)[0]
+    shown = ([run for run in runs if run.kind == "signal"] or failed or runs)[0]
     return Experiment(
         label=label,
         role=role,

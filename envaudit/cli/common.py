@@ -141,11 +141,12 @@ def _showing(
     ] = None,
     debug: Annotated[bool, typer.Option("--debug", help="Log each canary and each decision.")] = False,
 ) -> Output:
+    redact = format_name is Format.MARKDOWN if redact is None else redact
     if debug:
-        _start_logging()
+        _start_logging(redact)
     shown = Output.of(context, format_name.value, output, verbose)
     only = probe_names(context.params.get("only"))
-    return replace(shown, only=only, redact=format_name is Format.MARKDOWN if redact is None else redact)
+    return replace(shown, only=only, redact=redact)
 
 
 Showing = Annotated[Output, Bundle(_showing)]
@@ -176,15 +177,17 @@ ScanOptions = Annotated[Options, Bundle(_scan_options)]
 Reporting = Annotated[Output, Bundle(_output)]
 
 
-def _start_logging() -> None:
+def _start_logging(redact: bool) -> None:
     """For `--debug`: log each canary and each decision on standard error."""
     import logging
 
     from ..report.credentials import mask
+    from ..report.redact import redact_line
 
     class Formatter(logging.Formatter):
         def format(self, record: logging.LogRecord) -> str:
-            return printable(mask(super().format(record)))
+            line = mask(super().format(record))
+            return printable(redact_line(line) if redact else line)
 
     handler = logging.StreamHandler()
     handler.setFormatter(Formatter("%(relativeCreated)6d ms %(module)s: %(message)s"))

@@ -14,7 +14,7 @@ from ..audit.cause.candidates import Candidate
 from ..audit.context import Audit
 from ..audit.options import DEFAULT_TIMEOUT, Options
 from ..audit.scanner import Progress, examine, open_audit
-from ..audit.targets.wrapper import find_program
+from ..audit.targets.wrapper import program_started
 from ..host.root import Root
 from ..linker import Linker
 from ..report.records import Bisection, CommandRun, Culprit, Evidence, Finding, Report, Severity
@@ -53,7 +53,7 @@ def diagnosed(
     probes = probes_for(failure) if _may_be_the_environment(failure) else ()
     target = target_of(failure, run.argv[0], start, Linker(root)) if probes or replay else None
     options = replace(options, only=probes)
-    targets = [replace(target, command=find_program(run.argv[0], start))] if target else []
+    targets = [replace(target, command=program_started(run.argv, start))] if target else []
     with open_audit(options, env=run.env, root=root, targets=targets, progress=progress) as audit:
         report = examine(audit) if target and probes else plain_report(run)
         findings, certain = _explaining(report, failure)

@@ -50,6 +50,11 @@ def redact(report: Report, source: str = "") -> Report:
     return dataclasses.replace(redacted, host=dataclasses.replace(host, name=name, user=user))
 
 
+def redact_line(text: str) -> str:
+    """A line that belongs to no report, with the same stand-ins."""
+    return _Scrubber(list(_this_machine()), [text])(text)
+
+
 def without_home(record: T, host: Host) -> T:
     """The record with `HOME` for the user's home folder and no other change, so that it can be reversed."""
     homes = {account.home.rstrip("/") for account in (host, *_this_machine())} - {""}

@@ -84,9 +84,19 @@ def obstacles(report: Report) -> list[str]:
     """A clause for each reason why the audit could not be done. With any, the status is not 0."""
     clauses = [gap.reason for gap in blockers(report)]
     clauses += [f"the {failure.probe} probe failed" for failure in report.failures]
+    if not report.run:
+        clauses += [f"{label} crashes in some runs only" for label in _intermittent_crashes(report)]
     if report.fleet and report.fleet.failed:
         clauses.append(f"{counted(len(report.fleet.failed), 'host')} without a report")
     return list(dict.fromkeys(clauses))
+
+
+def _intermittent_crashes(report: Report) -> list[str]:
+    """The labels of the trials that crashed, but not steadily enough for a verdict. That is no pass."""
+    errors = (f for f in report.findings if (f.severity, f.verdict, f.waiver) == ("error", "suspected", None))
+    trials = (each for finding in errors for each in finding.experiments if each.role == "trial")
+    # Only a failure that did not repeat is run more than twice.
+    return [trial.label for trial in trials if trial.outcome == "signal" and trial.runs > 2]
 
 
 def _examined(report: Report) -> set[str | None]:

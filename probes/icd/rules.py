@@ -254,13 +254,14 @@ def no_device(facts: Facts, hidden: Sequence[Vendor], proof: Proof, cure: Remedy
     api, names = stack.api, sorted({change.subject for change in cure.changes})
     chosen = api.is_choice(cure.changes)
     harm: Severity = "error" if facts.needed else "warning"
+    crashed = any(each.outcome == "signal" for each in proof.experiments)
     cause = f"The same {api.noun}s offer a device without this setting."
     if hidden:
         cause = f"The loader does not find {listed(vendor.label for vendor in hidden)} with this setting."
     return new_finding(
         f"{api.name}.bad-setting",
         "+".join(names),
-        harm if proof.verdict == "confirmed" and not chosen else "info",
+        harm if crashed or (proof.verdict == "confirmed" and not chosen) else "info",
         proof,
         f"{listed(names)} {'leaves' if len(names) == 1 else 'leave'} {api.title} programs with no device",
         target=stack.target,

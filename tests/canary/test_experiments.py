@@ -103,6 +103,13 @@ def test_a_remedy_is_tested_dropped_or_left_untested():
     assert (cure.tested, useless, untried.tested) == (True, None, False)
 
 
+def test_a_pass_does_not_test_a_remedy_for_a_failure_that_comes_and_goes():
+    outcomes = iter([CRASH])
+    lab = Lab(Scripted(lambda *_: next(outcomes, PASS)))
+    lab.repeat(canary("a"))
+    assert not lab.try_remedy(remedy("luck", Change("set-variable", "FIX", "1")), canary("a")).tested
+
+
 def test_a_pass_without_an_expected_device_is_a_wrong_value():
     lab = Lab(Scripted(lambda *_: Outcome("passed", facts={"devices": [{"name": "A", "gpu": False}]})))
     assert lab.run(canary("a", expects=("A",))).passed

@@ -107,6 +107,12 @@ def test_debug_logs_canaries_and_decisions_without_credentials(tmp_path):
     assert "hunter2" not in done.stderr + done.stdout
 
 
+@pytest.mark.parametrize(("option", "shown"), [("--redact", False), ("--no-redact", True)])
+def test_the_log_is_redacted_with_the_report(tmp_path, option, shown):
+    env = vendors(tmp_path / "home/margarethe", one="")
+    assert ("margarethe" in envaudit("scan", "--only", "opencl", "--debug", option, env=env).stderr) == shown
+
+
 def test_without_debug_nothing_is_logged(tmp_path):
     assert scan_json("--only", "opencl", env=vendors(tmp_path, one="")).alarms == []
     assert envaudit("scan", "--only", "opencl", env=vendors(tmp_path, one="abort()")).stderr == ""

@@ -1,5 +1,7 @@
 """`envaudit fix --run`."""
 
+import os
+
 import pytest
 
 from tests.support.cc import library, program
@@ -50,6 +52,13 @@ def test_what_a_bisection_found_is_fixed_in_front_of_a_wrapper(tmp_path, shadowe
     assert (answer.status, answer["fix"]["state"], chosen(answer)[0]["via"]) == (0, "applied", ["launcher"])
     done = shell(answer["fix"]["use"][0], env=env)
     assert (done.returncode, done.stdout) == (0, "hello\n")
+
+
+def test_the_launcher_is_for_the_program_that_env_starts(tmp_path):
+    library(tmp_path / "libcore.so", BIG_TLS)
+    app = program(tmp_path / "app", OPENER, "-ldl", f"-Wl,-rpath,{tmp_path}")
+    (launcher,) = apply("--run", "--", "env", "COLOUR=red", app)["fix"]["use"]
+    assert (os.path.basename(launcher), shell(launcher).returncode) == ("app", 0)
 
 
 def test_a_plan_runs_the_command_once_and_changes_nothing(tmp_path):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 from ...host.root import Root
@@ -47,6 +47,14 @@ def find_program(name: str, scenario: Scenario) -> str | None:
         if info and scenario.root.is_file(path) and ("/" in name or info.st_mode & 0o111):
             return tidy(scenario, path)
     return None
+
+
+def program_started(argv: Sequence[str], scenario: Scenario) -> str | None:
+    """The file that a command starts, past `env`. None if that cannot be told."""
+    try:
+        return _start(list(argv), scenario).executable
+    except NotPlainError:
+        return None
 
 
 def tidy(scenario: Scenario, path: str) -> str:
