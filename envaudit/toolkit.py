@@ -56,6 +56,7 @@ from .audit import standin
 from .audit.cause.conflicts import NOT_ESTABLISHED, ConflictCase, Explanation, explain_conflict, failure_verb
 from .audit.cause.search import Absent, Attempt, search
 from .audit.components import in_order, together
+from .audit.reach import where_it_is_set
 from .audit.standin import dependencies_first, replica, without_failing_opens
 from .canary.lab import Lab, hung_on_gpu, side_by_side
 from .canary.proof import Proof, experiment

@@ -42,13 +42,38 @@ def check(audit: Audit, findings: Iterable[Finding]) -> tuple[Finding, ...]:
 def _checked(audit: Audit, finding: Finding) -> Finding:
     # A healthy machine has notes with remedies, and must not pay for them. `fix` judges one that is named.
     thorough = finding.severity != "info"
-    remedies = _with_load_first(audit, finding) if thorough else finding.remedies
+    remedies = _with_load_first(audit, finding) if thorough else list(finding.remedies)
+    for target in affected(audit, finding):
+        remedies = [where_it_is_set(audit, target, target.scenario, remedy) for remedy in remedies]
     judged = [
         remedy if remedy.reach else judge(audit, finding, remedy, _reach_of(audit, finding, remedy), thorough)
         for remedy in remedies
     ]
     judged.sort(key=lambda remedy: (remedy.objection == "breaks", remedy.hides_gpu))
     return replace(finding, remedies=tuple(judged))
+
+
+def where_it_is_set(audit: Audit, target: Target, started: Scenario, remedy: Remedy) -> Remedy:
+    """The remedy, as one to make by hand if the target's own launcher sets a variable that it changes.
+
+    `started` is the process that the launcher starts. The launcher runs last, and so has the last word.
+    """
+    launcher = target.command or target.name
+    is_script = bool(launcher and audit.root.read_text(launcher, 2) == "#!")
+    if not (remedy.automatic and (is_script or target.command or target.kind == "folder")):
+        return remedy
+    outside = target.scenario.env if target.kind == "folder" else audit.env
+    overridden = [
+        c for c in remedy.changes if started.env.get(c.subject) not in (None, outside.get(c.subject))
+    ]
+    # A script that only adds to a list passes on what the user takes out of it.
+    if all(c.kind == "remove-entry" and c.value in outside.entries(c.subject) for c in overridden):
+        return remedy
+    if target.kind == "folder":
+        launcher = f"the script that starts {os.path.basename(started.executable or 'the program')}"
+    elif not is_script:
+        return replace(remedy, automatic=False)
+    return replace(remedy, summary=f"{remedy.summary}, by editing {launcher}", automatic=False)
 
 
 def judge(

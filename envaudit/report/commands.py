@@ -96,6 +96,8 @@ def fix_command(report: Report, finding: Finding) -> str:
     curable = (f for f in report.findings if f.is_fault and any(r.tested and r.automatic for r in f.remedies))
     if not report.run or finding != next(curable, None):
         return ""
+    if remedy_command(report, finding, 1).startswith("envaudit fix"):
+        return ""
     command = users_command(report.run.argv)
     return " ".join(["envaudit fix --run", *map(shell_word, report.run.options), "--apply --", command])
 

@@ -7,6 +7,7 @@ The course is the same for all: as configured, each vendor alone, the vendors to
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
@@ -21,6 +22,7 @@ from envaudit.toolkit import (
     hung_on_gpu,
     remedy_of,
     side_by_side,
+    where_it_is_set,
 )
 
 from . import canaries, coverage, remedies, rules
@@ -56,8 +58,18 @@ def examine(
             yield Checked(api.name, summary, target.name, relevant=facts.needed, implied=True)
         else:
             chosen.append(facts)
-    for results in side_by_side(lambda facts: list(_examine(audit, facts, own_rules, explain)), chosen):
-        yield from results
+    examined = side_by_side(lambda facts: list(_examine(audit, facts, own_rules, explain)), chosen)
+    for facts, results in zip(chosen, examined, strict=True):
+        yield from (_for_launcher(audit, facts.stack.target, result) for result in results)
+
+
+def _for_launcher(audit: Audit, process: Target, result: Result) -> Result:
+    """Only this probe knows with which variables a folder's launcher starts the process."""
+    if not isinstance(result, Finding):
+        return result
+    named = next(target for target in audit.targets if target.name == process.name)
+    cures = (where_it_is_set(audit, named, process.scenario, remedy) for remedy in result.remedies)
+    return replace(result, remedies=tuple(cures))
 
 
 def components(gather: Gather[Facts], audit: Audit, target: Target) -> list[Component]:

@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from envaudit import Audit, Checked, Finding, Item, NotChecked, Probe, Target
-from envaudit.toolkit import Result, counted, listed, side_by_side
+from envaudit.toolkit import Result, counted, listed, side_by_side, where_it_is_set
 
 from . import canaries, remedies, rules
 from .facts import Facts, gather
@@ -40,9 +40,10 @@ def examine(audit: Audit) -> Iterator[Result]:
 def _fault(audit: Audit, facts: Facts, number: int) -> Finding:
     fault = facts.faults[number]
     cures = remedies.predicted_cures(audit.linker, fault)
-    offers = [remedies.placed(cure, fault.example.case, facts.wrapper_env) for cure in cures]
+    case = fault.example.case
+    offers = [where_it_is_set(audit, case.target, case.scenario, cure) for cure in cures]
     if fault.mismatch:
-        lasting = remedies.for_mismatch(fault.mismatch, fault.example.case.target)
+        lasting = remedies.for_mismatch(fault.mismatch, case.target)
     else:
         lasting = filter(None, remedies.lasting(fault, facts.owners))
     suspicion = rules.load_failure(fault, [*offers, *lasting])

@@ -11,7 +11,6 @@ from typing import Literal, NamedTuple
 from envaudit import Change, Open, Package, Remedy, Scenario, Target, new_remedy
 from envaudit.toolkit import (
     Copy,
-    Environment,
     Linker,
     advice,
     command,
@@ -127,20 +126,6 @@ def _tunable(scenario: Scenario, setting: str, loses: str = "") -> _Offer:
     changes = [Change("remove-entry", "GLIBC_TUNABLES", entry) for entry in old]
     changes.append(Change("prepend-entry", "GLIBC_TUNABLES", setting))
     return _Offer(new_remedy(f"Set GLIBC_TUNABLES={setting}", *changes, loses=loses))
-
-
-def placed(offer: Remedy, case: Case, outside: Environment | None) -> Remedy:
-    """The remedy, as one to make by hand if a wrapper script sets its variable. `outside` lacks those."""
-    env, target = case.scenario.env, case.target
-    if outside is None:
-        return offer
-    overridden = [c for c in offer.changes if env.get(c.subject) not in (None, outside.get(c.subject))]
-    # A script that only adds to a list passes on what the user takes out of it.
-    if all(c.kind == "remove-entry" and c.value in outside.entries(c.subject) for c in overridden):
-        return offer
-    program = os.path.basename(case.scenario.executable or case.name)
-    script = f"the script that starts {program}" if target.kind in ("folder", "process") else target.name
-    return replace(offer, summary=f"{offer.summary}, by editing {script}", automatic=False)
 
 
 def for_duplicate(linker: Linker, found: Duplicate) -> list[Remedy]:

@@ -149,7 +149,10 @@ def test_a_launcher_that_hides_every_vulkan_driver_is_an_error_of_its_folder(tmp
     program = cc.program(tmp_path / "game", VULKAN_INSTANCE, "-l:libvulkan.so.1")
     (tmp_path / "AppRun").write_text(f"#!/bin/sh\nexport XDG_DATA_DIRS={tmp_path}\nexec {program}\n")
     (tmp_path / "AppRun").chmod(0o755)
-    assert the_error(scan_json("--only", "vulkan", tmp_path))["key"] == "vulkan.bad-setting:XDG_DATA_DIRS"
+    for target in (tmp_path, tmp_path / "AppRun"):
+        error = the_error(scan_json("--only", "vulkan", target))
+        assert error["key"] == "vulkan.bad-setting:XDG_DATA_DIRS"
+        assert [(cure["tested"], cure["automatic"]) for cure in error["remedies"]] == [(True, False)]
 
 
 def test_pocl_without_a_folder_for_its_cache(tmp_path):

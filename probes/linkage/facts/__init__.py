@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from envaudit import AuditError, Package, Reader, Target
-from envaudit.toolkit import Copies, ElfFile, Environment, Linker, MappedFile, Root, Severity, family, inspect
+from envaudit.toolkit import Copies, ElfFile, Linker, MappedFile, Root, Severity, family, inspect
 
 from .cases import SONAME, Case, Kind, cases_of
 from .conflicts import Duplicate, Resized, duplicates_in, resized_in
@@ -40,8 +40,6 @@ class Replaced:
 class Facts:
     cache: StaleCache | None
     replaced: Replaced | None
-    wrapper_env: Environment | None
-    """The variables outside the script that starts the target's programs. None if there is no script."""
     faults: list[Fault] = field(default_factory=list)
     owners: dict[str, Package | None] = field(default_factory=dict)
     """The packages of the files on either side of each fault."""
@@ -64,7 +62,6 @@ def gather(reader: Reader, target: Target) -> Facts:
     facts = Facts(
         cache=_stale_cache(linker) if target.kind == "host" else None,
         replaced=None if target.pid is None else _replaced(reader.root, target.pid),
-        wrapper_env=_wrapper_env(reader, target),
     )
     context = Context(target, copies)
     # A folder may give thousands of processes, so only those that are needed again are kept.
@@ -128,14 +125,6 @@ def _other_releases(copies: Copies, symptom: Symptom) -> tuple[ElfFile, ...]:
     if symptom.rule != "missing-library" or symptom.good:
         return ()
     return tuple(copies.other_releases(symptom.name, symptom.case.process, symptom.requester))
-
-
-def _wrapper_env(reader: Reader, target: Target) -> Environment | None:
-    if target.kind == "folder":
-        return target.scenario.env
-    if target.command:
-        return reader.env
-    return reader.env if target.name and reader.root.read_text(target.name, 2) == "#!" else None
 
 
 def _stale_cache(linker: Linker) -> StaleCache | None:
