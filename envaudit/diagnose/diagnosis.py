@@ -25,7 +25,7 @@ from .bisection import Bisector, candidates
 from .failure import Failure, failure_of, last_loader_message, without_loader_messages
 from .follow import Run
 from .instruction import missing_extension
-from .loads import is_python_bug
+from .loads import is_own_mistake
 from .matching import breaks_its_stack, link_between, may_be_the_trap, may_explain
 from .rerun import Reruns, time_limit
 from .success import failed_loads, plain_report, tracing_gaps
@@ -73,8 +73,11 @@ def diagnosed(
         record = replace(
             _record(run, failure, audit),
             conclusion=wording.conclusion(failure, findings, suspects, certain=certain),
-            certain=certain and bool(findings) and findings[0].verdict != "suspected",
-            explained_by=tuple(finding.key for finding in findings),
+            certain=certain
+            and not failure.is_unrelated
+            and bool(findings)
+            and findings[0].verdict != "suspected",
+            explained_by=() if failure.is_unrelated else tuple(finding.key for finding in findings),
             bisection=bisection,
             failed_loads=failed_loads(run, failure.load if findings or failure.is_native else None),
             suspects=tuple(candidate.setting for candidate in suspects),
@@ -99,12 +102,12 @@ def _may_be_the_environment(failure: Failure) -> bool:
     """Whether there is anything for the probes to explain."""
     if failure.is_native or failure.load:
         return True
-    return 0 < failure.status < 128 and not is_python_bug(failure.printed)
+    return 0 < failure.status < 128 and not is_own_mistake(failure.printed)
 
 
 def _suspects(failure: Failure, start: Scenario) -> list[Candidate]:
     """The settings that could be the cause: a list entry that supplied a library, or a stack's variable."""
-    if not failure.status or failure.status - 128 in _FROM_OUTSIDE or is_python_bug(failure.printed):
+    if not failure.status or failure.status - 128 in _FROM_OUTSIDE or is_own_mistake(failure.printed):
         return []
     pool = candidates(start, (), (*failure.libraries, *failure.unloaded), ())
     in_a_library = failure.uses_a_stack or (failure.is_native and not failure.in_own_code)

@@ -79,8 +79,13 @@ class Failure:
 
     @property
     def went_on(self) -> bool:
-        """Whether it lost a library and ended well all the same."""
+        """Whether it lost a GPU driver, and then ended well or failed for a reason that seems its own."""
         return self.load is not None and not self.is_native
+
+    @property
+    def is_unrelated(self) -> bool:
+        """Whether it lost a GPU driver, and nothing shows that this is why it failed."""
+        return self.went_on and bool(self.status)
 
     @cached_property
     def loads(self) -> tuple[Load, ...]:
@@ -149,12 +154,13 @@ def failure_of(pid: int, wait_status: int, deaths: Sequence[Death], root: Root) 
     # `timeout` and others die of the signal that their child died of, by sending it to themselves.
     echo = own.crash and (own.crash.si_code or 0) <= 0 and alike
     if own.is_native and not echo:
-        return own
+        return _passed_up(own, children) or own
     # Of several crashes, as among the ranks of a parallel job, the first tends to bring on the others.
     candidates = (*alike, *sorted(children, key=lambda death: not crashed(death["status"])))
     failures = list(map(read, candidates))
     # A child's failure counts only if the command ended with its status, or gave up after it as scripts do.
-    passed_on = alike if status else []
+    passed_on = list(itertools.takewhile(lambda death: not loads.is_own_mistake(_text(death)), alike))
+    passed_on = passed_on if status else []
     if status and not passed_on and TRACEBACK not in own.printed:
         passed_on = [death for death in children if death["status"]][-1:]
     behind = [failure for failure in failures if failure.death in passed_on]
@@ -163,6 +169,16 @@ def failure_of(pid: int, wait_status: int, deaths: Sequence[Death], root: Root) 
     using_a_stack = (failure for failure in (own, *behind) if status and failure.uses_a_stack)
     innermost = [failure for failure in behind if failure.death in alike][-1:]
     return next(itertools.chain(native, lost_driver, using_a_stack, innermost), own)
+
+
+def _passed_up(parent: Failure, children: Sequence[Death]) -> Failure | None:
+    """The child whose loader error the parent only repeats, as that of a pool of workers does."""
+    if parent.crash or parent.load:
+        return None
+    for death in children:
+        if load := loads.quoted(loads.loads_of(death), parent.loader_error):
+            return Failure(parent.status, death, None, load.error, of_child=True, load=load)
+    return None
 
 
 def stack_libraries() -> list[str]:
@@ -182,10 +198,17 @@ def _with_load(failure: Failure) -> Failure:
     if not loads.lost(calls):
         return failure
     drivers = loads.lost_drivers(calls, stack_libraries())
-    if not wait_status:
-        return replace(failure, load=next(iter(drivers), None))
-    load = loads.behind(calls, failure.printed, drivers) if _gave_up(wait_status) else None
-    return replace(failure, load=load, loader_error=load.error, inferred=True) if load else failure
+    suspect = _gave_up(wait_status) or _called_null(failure.crash)
+    if suspect and (load := loads.behind(calls, failure.printed, drivers)):
+        return replace(failure, load=load, loader_error=load.error, inferred=True)
+    return replace(failure, load=next(iter(drivers), None)) if os.WIFEXITED(wait_status) else failure
+
+
+def _called_null(crash: Crash | None) -> bool:
+    """That is how a program ends which has not checked what `dlopen` and `dlsym` gave it."""
+    if not (crash and crash.signal == "SIGSEGV" and crash.address and crash.frames):
+        return False
+    return int(crash.address, 16) == 0 and not crash.frames[0].library
 
 
 def _gave_up(wait_status: int) -> bool:

@@ -30,6 +30,13 @@ _ABOUT_NATIVE_CODE = re.compile(
 _ABOUT_DEVICES = re.compile(
     r"(?i)cuda|rocm|gpu|device|driver|provider|platform|vulkan|open[cg]l|\b(hip|e?glx?)\b"
 )
+_OWN_REASON = re.compile(
+    r"(?i)^usage:|\b(invalid|unknown|unrecognized) (option|arguments?\b:)"
+    r"|: (No such file or directory|Permission denied|Is a directory|No space left on device)$"
+)
+_OF_THE_STACK = re.compile(r"\.so\b|/dev/|(?i:cache)")
+# Programs also raise these when they find no device.
+_CHECKS = ("AssertionError", "ValueError")
 _FROM_NATIVE_CODE = ("Exception", "RuntimeError", "OSError", "ImportError", "SystemError", "AttributeError")
 
 
@@ -100,13 +107,25 @@ def behind(loads: Sequence[Load], printed: str, drivers: Iterable[Load]) -> Load
     if TRACEBACK in printed:
         traceback = printed.rpartition(TRACEBACK)[2]
         own = (load for load in lost(loads) if _fails_for_lack_of(load, traceback))
-        about_devices = _ABOUT_DEVICES.search(_exception_in(traceback)) and not is_python_bug(printed)
-        return next(itertools.chain(own, drivers if about_devices else ()), None)
+        exception = _exception_in(traceback)
+        possible = exception.startswith(_CHECKS) or not _is_python_bug(printed)
+        return next(
+            itertools.chain(own, drivers if possible and _ABOUT_DEVICES.search(exception) else ()), None
+        )
+    if is_own_mistake(printed):
+        return None
     last = [load for load in loads if load.refused or not load.error][-1:]
     return next((load for load in (*drivers, *last) if load in lost(loads)), None)
 
 
-def is_python_bug(printed: str) -> bool:
+def is_own_mistake(printed: str) -> bool:
+    """Whether the output ends with a reason that no missing library gives: a bug, or bad input."""
+    last = printed.strip().rpartition("\n")[2]
+    bad_input = TRACEBACK not in printed and _OWN_REASON.search(last) and not _OF_THE_STACK.search(last)
+    return bool(bad_input) or _is_python_bug(printed)
+
+
+def _is_python_bug(printed: str) -> bool:
     """Whether the output ends with an exception such as `KeyError`, which no missing library gives."""
     found = _EXCEPTION.search(printed.rpartition(TRACEBACK)[2]) if TRACEBACK in printed else None
     return found is not None and hasattr(builtins, found[1]) and found[1] not in _FROM_NATIVE_CODE
@@ -119,7 +138,7 @@ def _fails_for_lack_of(load: Load, traceback: str) -> bool:
     exception = _exception_in(traceback)
     if frames and f"name '{load.file_name.partition('.')[0]}' is not defined" in exception:
         return True
-    if not frames or is_python_bug(TRACEBACK + traceback):
+    if not frames or _is_python_bug(TRACEBACK + traceback):
         return False
     return "<module>" in frames or bool(_ABOUT_NATIVE_CODE.search(exception))
 

@@ -12,7 +12,7 @@ from ..canary.demangle import demangle
 from ..canary.spec import telling_frame
 from ..report.records import Crash, Evidence, Experiment, Finding
 from .failure import Failure
-from .loads import Load, is_python_bug
+from .loads import Load, is_own_mistake
 
 # Shorter last lines, such as "Aborted", are common to unrelated failures.
 _TELLING_LENGTH = 24
@@ -45,7 +45,7 @@ def breaks_its_stack(finding: Finding, failure: Failure) -> bool:
     fatal = finding.is_fault and finding.severity == "error"
     stacks = {probe.name for probe in registry.working() if probe.components}
     probes = {key.partition(".")[0] for key in (finding.key, *finding.explains)}
-    return bool(gave_up and fatal and probes & stacks) and not is_python_bug(failure.printed)
+    return bool(gave_up and fatal and probes & stacks) and not is_own_mistake(failure.printed)
 
 
 def may_be_the_trap(finding: Finding, failure: Failure) -> bool:

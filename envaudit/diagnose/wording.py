@@ -14,6 +14,7 @@ from ..report.records import Crash, Finding
 from ..report.words import listed
 from .failure import Failure, last_loader_message
 from .instruction import Instruction, instruction_of
+from .loads import is_own_mistake
 
 # After sigaction(2) and IEEE 754, section 7.
 _TRAPS = "; something in the process turned floating-point traps on"
@@ -73,7 +74,7 @@ def _refusal(instruction: Instruction) -> str:
 def ending(failure: Failure) -> str:
     """Words that follow "The command"."""
     what = f"crashed with {headline(failure.crash)}" if failure.crash else "failed with a loader error"
-    if failure.went_on and failure.load:
+    if failure.went_on and failure.load and not failure.status:
         return f"succeeded, but could not load {failure.load.file_name}"
     if failure.inferred and failure.load and not failure.crash:
         what = f"could not load {failure.load.file_name} and failed"
@@ -94,6 +95,8 @@ def conclusion(
     failure: Failure, findings: Sequence[Finding], suspects: Sequence[Candidate], *, certain: bool
 ) -> str:
     """The cause in a sentence, or else what is known, and which settings could be to blame."""
+    if findings and failure.is_unrelated:
+        return "It had lost a GPU driver, but the error that it gave does not point to that."
     if findings:
         sure = certain and findings[0].verdict != "suspected"
         return f"{'' if sure else 'Probably: '}{findings[0].title} ({findings[0].id})."
@@ -108,6 +111,9 @@ def conclusion(
 
 
 def _unexplained(failure: Failure) -> str:
+    # The kernel puts the handler back to its default when a thread that blocks SIGTRAP meets a breakpoint.
+    if failure.crash and failure.crash.signal == "SIGTRAP" and failure.loads:
+        return "If it handles SIGTRAP, envaudit's breakpoints may be the cause; try the command by itself."
     if failure.in_own_code:
         return f"The crash is in the code of {_name(failure)} itself, and nothing ties it to the environment."
     if failure.crash:
@@ -116,6 +122,9 @@ def _unexplained(failure: Failure) -> str:
         return f"The loader's reason is all that is known: {failure.loader_error}."
     if message := last_loader_message(failure.printed):
         return f"There was no native crash, and it went on after this message of the loader: {message}"
+    absent = [load for load in failure.loads[-1:] if load.error and not load.refused]
+    if absent and failure.status and not is_own_mistake(failure.printed):
+        return f"The last library that it looked for, {absent[0].open.name}, was not found."
     return "There was no native crash, and no failed load that mattered." if failure.death else ""
 
 

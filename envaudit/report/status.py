@@ -118,7 +118,8 @@ def summary(report: Report) -> str:
     """The verdict in one line, such as "1 error, 2 warnings, 1 suspected; 3 things not checked"."""
     if report.run:
         found = _found(report)
-        return f"The command {report.run.summary}" + (f"; {found}" if found else "")
+        doubt = ", probably the cause" if report.run.explained_by and not report.run.certain else ""
+        return f"The command {report.run.summary}" + (f"; {found}{doubt}" if found else "")
     if report.triage and not report.findings:
         return "The log shows no known cause"
     if report.triage and not report.scope.probes:

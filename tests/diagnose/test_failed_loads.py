@@ -1,6 +1,7 @@
 """`run` takes failed loads from the loader itself, and tells those that mattered from probing."""
 
 import subprocess
+import sys
 
 import pytest
 
@@ -66,10 +67,53 @@ def test_a_failure_after_the_program_has_found_another_backend_is_its_own(tmp_pa
     assert (answer.status, answer["findings"], failed(answer)) == (3, [], {(str(plugin), False)})
 
 
-def test_a_lost_gpu_provider_is_a_warning_after_a_success(tmp_path):
+def test_a_reason_of_the_programs_own_is_not_put_down_to_a_plugin(tmp_path, plugin):
+    app = host(tmp_path, f'dlopen("{plugin}", RTLD_NOW); fopen("/no/input", "r"); perror("input"); return 2;')
+    assert run_json(app)["findings"] == []
+
+
+def test_a_script_that_fails_in_a_later_command_is_not_put_down_to_an_earlier_one(tmp_path, plugin):
+    app = host(tmp_path, f'return !dlopen("{plugin}", RTLD_NOW);')
+    assert run_json("sh", "-c", f"{app}; cat /no/input; exit", env={"LC_ALL": "C"})["findings"] == []
+
+
+@pytest.mark.parametrize(
+    ("use", "blamed"), [('((int (*)(void))dlsym(handle, "work"))()', True), ("*(volatile int *)0", False)]
+)
+def test_a_call_through_what_an_unchecked_dlopen_gave(tmp_path, plugin, use, blamed):
+    answer = run_json(host(tmp_path, f'void *handle = dlopen("{plugin}", RTLD_NOW); return {use};'))
+    assert (bool(answer["run"]["explained_by"]), failed(answer)) == (blamed, {(str(plugin), blamed)})
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_a_workers_error_that_its_parent_raises_again(tmp_path, plugin, method):
+    pool = f"multiprocessing.get_context({method!r}).Pool(1)"
+    code = f"import ctypes, multiprocessing\nwith {pool} as pool: pool.map(ctypes.CDLL, ['{plugin}'])"
+    finding = run_json(sys.executable, "-c", code).one("linkage.missing-library")
+    assert str(plugin) in culprit_paths(finding)
+
+
+@pytest.fixture
+def provider(tmp_path):
+    """It needs a library of CUDA's that is gone."""
     cublas = library(tmp_path / "gone/libcublas.so.99", "int gemm(void) { return 0; }")
-    provider = library(tmp_path / "provider.so", "int gemm(void); int work(void) { return gemm(); }", cublas)
+    built = library(tmp_path / "provider.so", "int gemm(void); int work(void) { return gemm(); }", cublas)
     cublas.unlink()
+    return built
+
+
+@pytest.mark.parametrize(
+    ("ending", "severity"),
+    [("raise ValueError('no GPU')", "error"), ("[][0]", "warning"), ("sys.exit('usage: a')", "warning")],
+)
+def test_a_lost_gpu_provider_is_blamed_only_for_an_error_that_points_to_it(provider, ending, severity):
+    code = f"import contextlib, ctypes, sys\nwith contextlib.suppress(OSError): ctypes.CDLL('{provider}')\n"
+    answer = run_json(sys.executable, "-c", code + ending)
+    assert answer.one("linkage.missing-library")["severity"] == severity
+    assert bool(answer["run"]["explained_by"]) == (severity == "error")
+
+
+def test_a_lost_gpu_provider_is_a_warning_after_a_success(tmp_path, provider):
     app = host(tmp_path, f'dlopen("{provider}", RTLD_NOW);')
     answer = run_json(app)
     assert (answer.status, answer.one("linkage.missing-library")["severity"]) == (0, "warning")

@@ -83,7 +83,7 @@ def test_a_fault_that_breaks_much_has_its_answer_within_15_lines():
 def test_run_gives_the_cause_before_the_frames_and_folds_the_libraries(name, findings):
     crash = r.Crash("SIGSEGV", frames=(r.Frame("/lib/a.so", "zqframe"),))
     run = r.CommandRun(("app",), 139, "crashed", crash=crash, libraries=(r.Culprit("/zqlibrary"),))
-    run = replace(run, conclusion=f"{FAULT.title} ({FAULT.id}).")
+    run = replace(run, conclusion=f"{FAULT.title} ({FAULT.id}).", explained_by=(FAULT.key,))
     report = r.Report(command="run", findings=findings, run=run)
     page = render(report, name)
     assert page.count("zqtitle") == 1
@@ -142,14 +142,14 @@ def test_no_command_is_given_where_it_could_miss_or_do_harm(unfit, more):
 
 
 def test_a_library_that_was_checked_for_one_program_is_not_exported():
-    preload = remedy("prepend-entry", "LD_PRELOAD", "/a.so", tested=True, reach="program")
+    preload = remedy("prepend-entry", "LD_PRELOAD", "/a.so", tested=True, automatic=True, reach="program")
     run = r.CommandRun(("app", "-x", "***"), 1, "failed")
     assert remedy_command(*with_remedies(preload, run=run), 1) == "LD_PRELOAD=/a.so <the same command>"
     assert remedy_command(*with_remedies(preload), 1).startswith("envaudit fix ")
 
 
 def test_no_setting_is_put_before_a_command_that_overrides_it():
-    first = remedy("prepend-entry", "LD_LIBRARY_PATH", "/good", tested=True, reach="program")
+    first = remedy("prepend-entry", "LD_LIBRARY_PATH", "/good", tested=True, automatic=True, reach="program")
     run = r.CommandRun(("env", "LD_LIBRARY_PATH=/old", "app"), 1, "failed")
     assert remedy_command(*with_remedies(first, run=run), 1) == ""
 

@@ -48,8 +48,8 @@ def outline(report: Report, style: Style) -> Outline:
     else:
         (closing if style.unfolded else folded).extend(report.tables)
     if run := report.run:
-        # A conclusion that only repeats a finding's title is left out. One that adds a doubt comes first.
-        repeated = run.certain and any(finding.key in run.explained_by for finding in findings)
+        # A conclusion that only repeats a finding's title is left out. The verdict carries any doubt.
+        repeated = any(finding.key in run.explained_by for finding in findings)
         facts, *others = command_tables(replace(run, conclusion="") if repeated else run)
         (closing if repeated else opening).append(facts)
         for table in others:
