@@ -88,9 +88,8 @@ def test_a_failure_that_goes_away_blames_nothing(tmp_path, failures):
 
 def test_withheld_devices_and_named_folders_are_never_taken_away(tmp_path):
     script = 'echo "${CUDA_VISIBLE_DEVICES-unset} $OUTPUT" >> log; exit 1'
-    run_json(
-        "sh", "-c", script, bisect=True, cwd=tmp_path, env={"CUDA_VISIBLE_DEVICES": "1", "OUTPUT": tmp_path}
-    )
+    env = {"CUDA_VISIBLE_DEVICES": "1", "OUTPUT": tmp_path, "OMP_NUM_THREADS": "2"}
+    run_json("sh", "-c", script, bisect=True, cwd=tmp_path, env=env)
     lines = (tmp_path / "log").read_text().splitlines()
     assert len(lines) > 2
     assert set(lines) == {f"1 {tmp_path}"}
