@@ -11,7 +11,7 @@ from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
-from envaudit import Audit, Canary, Checked, Component, Finding, Reader, Target
+from envaudit import Audit, Canary, Checked, Component, Finding, Reader, Remedy, Target
 from envaudit.toolkit import (
     Conflict,
     ConflictCase,
@@ -28,8 +28,10 @@ from envaudit.toolkit import (
 from . import canaries, coverage, remedies, rules
 from .api import Api, BadSetting
 from .canaries import VendorSurvey, as_configured, with_only
-from .facts import Facts, processes_of
+from .facts import Facts, Stack, processes_of
 from .facts.vendors import Vendor
+
+_GPU_STAYS_OUT = "a GPU that may have been hidden on purpose is not started"
 
 F = TypeVar("F", bound=Facts)
 Gather = Callable[[Reader, Target], F | None]
@@ -95,7 +97,14 @@ def _examine(
     vendors = VendorSurvey(audit, stack)
     surveys, findings = [vendors], _faults_of_members(facts, vendors, explain)
     own = list(own_rules(facts, vendors)) if own_rules else []
-    explained = any(isinstance(each, Finding) and each.severity != "info" for each in (*findings, *own))
+    severities = {each.severity for each in (*findings, *own) if isinstance(each, Finding)}
+    explained = bool(severities - {"info"})
+    # That a manifest is stale does not say why the loader finds no other.
+    only_stale = facts.has_only_stale(stack) and "error" not in severities
+    settings = stack.discovery.bad_settings
+    if selection := _stale_selection(facts, vendors, findings) if only_stale else None:
+        findings, unset = [selection], {change.subject for change in facts.stale_selectors()}
+        settings = tuple(setting for setting in settings if setting.variable not in unset)
     if stack.layers:
         surveys.append(VendorSurvey(audit, stack, below=vendors.compatible))
         findings += _faults_of_members(facts, surveys[1], None)
@@ -105,10 +114,11 @@ def _examine(
         proof = lab.prove(configured, vendors.only(vendors.compatible))
         findings.append(rules.loader_broken(stack, as_is, proof))
     yield from findings
-    yield from (_bad_setting(facts, vendors, setting) for setting in stack.discovery.bad_settings)
+    yield from (_bad_setting(facts, vendors, setting) for setting in settings)
+    cause_is_open = not explained or (only_stale and not selection)
+    if as_is and cause_is_open and (rules.has_no_device(as_is) or lab.closed_because):
+        yield from _settings_that_leave_no_device(audit, facts)
     if as_is and not explained:
-        if rules.has_no_device(as_is) or lab.closed_because:
-            yield from _settings_that_leave_no_device(audit, facts)
         yield from coverage.of_configuration(stack, as_is)
     for survey in surveys:
         yield from coverage.of_survey(survey)
@@ -149,9 +159,7 @@ def _fault_alone(
         broken = rules.vendor_broken(survey, vendor, proof, remedies.for_broken(survey, vendor))
         return explain(facts, survey, vendor, broken) if explain else broken
     if loss := canaries.prove_dropped(survey, vendor, repairs):
-        return rules.vendor_dropped(
-            facts, survey, vendor, loss, remedies.for_dropped(survey, vendor, repairs)
-        )
+        return rules.vendor_dropped(facts, survey, vendor, loss, remedies.for_dropped(facts, survey, vendor))
     return None
 
 
@@ -178,6 +186,32 @@ def _bad_setting(facts: Facts, survey: VendorSurvey, setting: BadSetting) -> Fin
     return rules.bad_setting(stack, setting, hidden, severity, proof, audit.lab.try_remedy(cure, control))
 
 
+def _stale_selection(facts: Facts, survey: VendorSurvey, drops: Iterable[Finding]) -> Finding | None:
+    """For variables that select only stale vendors, and hide one with a device. It stands for the `drops`."""
+    audit, stack, changes = survey.audit, facts.stack, facts.stale_selectors()
+    if not (stack.loader and changes and (hidden := stack.revealed_by(changes))):
+        return None
+    cure, control = remedy_of(*changes), canaries.after(audit, stack, changes)
+    outcome = audit.lab.run(control) if control else None
+    if control and outcome and outcome.passed and outcome.devices:
+        proof = canaries.prove_hidden(audit, stack, control, cure.summary, "predicted")
+        cure = _tried_if_whole(audit, stack, cure, control)
+    else:
+        unrun = outcome is None or outcome.kind == "unavailable"
+        if not rules.offers_device([vendor for vendor in hidden if vendor.gpu or unrun], None):
+            return None
+        why_not = audit.lab.closed_because or (outcome.detail if outcome and unrun else _GPU_STAYS_OUT)
+        proof = Proof("predicted", f"not tried: {why_not}")
+    repairs = [each for drop in drops for each in drop.remedies if each.changes[0].kind == "write-manifest"]
+    return rules.stale_selection(facts, survey, hidden, proof, cure, repairs)
+
+
+def _tried_if_whole(audit: Audit, stack: Stack, cure: Remedy, control: Canary) -> Remedy:
+    """Where the GPU's drivers had to stay out, what was run is not what the remedy gives."""
+    whole = control.scenario == as_configured(audit, stack.changed(cure.changes)).scenario
+    return (audit.lab.try_remedy(cure, control) if whole else None) or cure
+
+
 def _settings_that_leave_no_device(audit: Audit, facts: Facts) -> Iterator[Finding]:
     """The settings that nobody makes in order to hide a device are tried before those that choose one."""
     stack = facts.stack
@@ -186,11 +220,9 @@ def _settings_that_leave_no_device(audit: Audit, facts: Facts) -> Iterator[Findi
     if changes and (control := canaries.after(audit, stack, changes)):
         cure = remedy_of(*changes)
         proof = canaries.prove_hidden(audit, stack, control, cure.summary, "suspected")
-        # Where the GPU's drivers had to stay out, what was run is not what the remedy gives.
-        whole = control.scenario == as_configured(audit, stack.changed(changes)).scenario
-        tried = audit.lab.try_remedy(cure, control) if whole else None
-        yield rules.no_device(facts, stack.revealed_by(changes), proof, tried or cure)
+        tried = _tried_if_whole(audit, stack, cure, control)
+        yield rules.no_device(facts, stack.revealed_by(changes), proof, tried)
     elif changes := canaries.changes_that_reveal_an_untried_vendor(audit, stack):
-        why_not = audit.lab.closed_because or "a GPU that may have been hidden on purpose is not started"
+        why_not = audit.lab.closed_because or _GPU_STAYS_OUT
         proof = Proof("suspected", f"not tried: {why_not}")
         yield rules.no_device(facts, stack.revealed_by(changes), proof, remedy_of(*changes))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 
 from envaudit import Audit, Change, Remedy, new_remedy
@@ -19,7 +19,7 @@ from envaudit.toolkit import (
 )
 
 from .canaries import NO_VENDOR, VendorSurvey
-from .facts import Stack
+from .facts import Facts, Stack
 from .facts.vendors import Vendor
 
 
@@ -27,12 +27,14 @@ def for_broken(survey: VendorSurvey, vendor: Vendor) -> list[Remedy | None]:
     other_gpus = any(survey.alone[other].gpus for other in survey.working)
     hides_gpu = vendor.gpu and not vendor.entry.layer and not other_gpus
     removals = dict.fromkeys([_switching_off(vendor), remedy_of(*vendor.off)])
-    return [_tested(survey, replace(each, loses=vendor.label, hides_gpu=hides_gpu)) for each in removals]
+    return [
+        _removal(survey, vendor, replace(each, loses=vendor.label, hides_gpu=hides_gpu)) for each in removals
+    ]
 
 
-def for_dropped(survey: VendorSurvey, vendor: Vendor, repairs: Sequence[Vendor]) -> list[Remedy | None]:
+def for_dropped(facts: Facts, survey: VendorSurvey, vendor: Vendor) -> list[Remedy | None]:
     cures = []
-    for mended in repairs:
+    for mended in facts.repairs[vendor]:
         entry, name = mended.entry, os.path.basename(mended.entry.origin)
         summary = f"Repair {name}" if vendor.path else f"Point {name} at {entry.library}"
         cures.append(
@@ -42,7 +44,9 @@ def for_dropped(survey: VendorSurvey, vendor: Vendor, repairs: Sequence[Vendor])
         )
     if vendor.path and not any(cures):
         cures.append(reinstalling(survey.audit, vendor.path))
-    return [*cures, _tested(survey, remedy_of(*vendor.off, loses=vendor.label if vendor.path else ""))]
+    off = remedy_of(*vendor.off, loses=vendor.label if vendor.path else "")
+    # A container without a GPU is not expected to have a device.
+    return [*cures, _tested(survey, off) if vendor in facts.awaiting_gpu else _removal(survey, vendor, off)]
 
 
 def for_conflict(stack: Stack, case: ConflictCase[Vendor], explanation: Explanation) -> list[Remedy | None]:
@@ -82,6 +86,12 @@ def _switching_off(member: Vendor) -> Remedy:
     """The narrowest way to do without it: an implicit layer has a variable for that."""
     switch = member.entry.switch
     return remedy_of(Change("set-variable", *switch)) if switch else remedy_of(*member.off)
+
+
+def _removal(survey: VendorSurvey, member: Vendor, untested: Remedy) -> Remedy | None:
+    """Doing without a vendor is no cure if no device is left, so it is then not called tested."""
+    tried = _tested(survey, untested)
+    return untested if tried and not (tried.devices or member.entry.layer) else tried
 
 
 def _tested(survey: VendorSurvey, untested: Remedy, mended: Vendor | None = None) -> Remedy | None:

@@ -139,12 +139,12 @@ def severity_of_loss(
     `control` is the outcome of a run that has them.
     """
     others = (vendor for vendor in facts.stack.usable if vendor not in lost)
-    has_another = any(_offers_device([vendor], survey.outcome(vendor)) for vendor in others)
-    fatal = facts.needed and facts.stack.loader and _offers_device(lost, control) and not has_another
+    has_another = any(offers_device([vendor], survey.outcome(vendor)) for vendor in others)
+    fatal = facts.needed and facts.stack.loader and offers_device(lost, control) and not has_another
     return "error" if fatal else "warning"
 
 
-def _offers_device(vendors: Sequence[Vendor], outcome: Outcome | None) -> bool:
+def offers_device(vendors: Sequence[Vendor], outcome: Outcome | None) -> bool:
     """As their run shows, or without one, as the machine's hardware allows."""
     if outcome is None or outcome.kind == "unavailable":
         return any(vendor.gpu or not vendor.needs_gpu for vendor in vendors)
@@ -269,6 +269,33 @@ def no_device(facts: Facts, hidden: Sequence[Vendor], proof: Proof, cure: Remedy
         files=[stack.loader, *_files(hidden)],
         evidence=[_variable_evidence(stack, name) for name in names],
         remedies=[cure],
+    )
+
+
+def stale_selection(
+    facts: Facts, survey: VendorSurvey, hidden: Sequence[Vendor], proof: Proof, cure: Remedy, others: Remedies
+) -> Finding:
+    """For variables that select only vendors whose library is gone, which is nobody's way to hide devices."""
+    stack = facts.stack
+    api, names = stack.api, sorted({change.subject for change in cure.changes})
+    selects, hides = ("selects", "hides") if len(names) == 1 else ("select", "hide")
+    stale = f"a {api.noun} that is" if len(stack.vendors) == 1 else f"{api.noun}s that are"
+    labels = listed((vendor.label for vendor in hidden), 3)
+    return new_finding(
+        f"{api.name}.bad-setting",
+        "+".join(names),
+        "error" if facts.needed else "warning",
+        proof,
+        f"{listed(names)} {selects} only {stale} gone, and so {hides} {labels} from {api.title} programs",
+        target=stack.target,
+        cause=" ".join(_why_dropped(survey, vendor)[1] for vendor in stack.vendors),
+        variant="stale-selection",
+        files=[stack.loader, *_files(stack.vendors), *_files(hidden)],
+        evidence=[
+            *(_variable_evidence(stack, name) for name in names),
+            *(each for vendor in stack.vendors for each in _evidence_of_loss(vendor)),
+        ],
+        remedies=[cure, *others],
     )
 
 

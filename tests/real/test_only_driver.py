@@ -1,5 +1,6 @@
 """Programs that lose their only driver: `scan` gives an error, and `run` names the same cause."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -82,6 +83,60 @@ def test_a_stale_vulkan_manifest_is_an_error_unless_another_driver_is_left(tmp_p
     assert scan_json("--only", "vulkan", env={"VK_ICD_FILENAMES": gone}).status == 1
     both = f"{gone}:/usr/share/vulkan/icd.d/lvp_icd.x86_64.json"
     assert scan_json("--only", "vulkan", env={"VK_ICD_FILENAMES": both}).status == 0
+
+
+def stale_manifest(folder):
+    body = {"library_path": str(folder / "libgone.so"), "api_version": "1.3.0"}
+    (folder / "stale.json").write_text(json.dumps({"file_format_version": "1.0.0", "ICD": body}))
+    return folder / "stale.json"
+
+
+def graded(answer):
+    return answer.status, [(each["id"], each["severity"]) for each in answer.alarms]
+
+
+@pytest.mark.parametrize(
+    ("probe", "source", "loader", "variable"),
+    [
+        ("opencl", COUNT_PLATFORMS, "libOpenCL.so.1", "OCL_ICD_VENDORS"),
+        ("vulkan", VULKAN_INSTANCE, "libvulkan.so.1", "VK_ICD_FILENAMES"),
+        ("egl", EGL_CONTEXT, "libEGL.so.1", "__EGL_VENDOR_LIBRARY_FILENAMES"),
+    ],
+    ids=["opencl", "vulkan", "egl"],
+)
+def test_a_variable_that_selects_only_a_driver_that_is_gone(tmp_path, probe, source, loader, variable):
+    program = cc.program(tmp_path / "app", source, f"-l:{loader}")
+    folder = icd.vendor_folder(tmp_path / "vendors", gone="libgone.so.1")
+    value = folder if probe == "opencl" else stale_manifest(tmp_path)
+    finding = from_scan_and_run(probe, program, {variable: value})
+    assert (finding["id"], finding["variant"]) == (f"{probe}.bad-setting", "stale-selection")
+    assert (len(finding["remedies"]), first_change(finding)) == (1, ("unset-variable", variable))
+
+
+def test_a_stale_selection_behind_another(tmp_path):
+    (tmp_path / "other").mkdir()
+    variables = {
+        "VK_DRIVER_FILES": stale_manifest(tmp_path),
+        "VK_ICD_FILENAMES": stale_manifest(tmp_path / "other"),
+    }
+    (cure,) = remedies_tested(the_error(scan_json("--only", "vulkan", env=variables)))
+    assert {change["subject"] for change in cure["changes"]} == set(variables)
+
+
+def test_a_selection_that_is_not_all_stale_is_no_error(tmp_path):
+    empty = icd.vendor_folder(tmp_path / "empty")
+    assert graded(scan_json("--only", "opencl", env=icd.using(empty))) == (0, [])
+    mixed = icd.vendor_folder(tmp_path / "mixed", gone="libgone.so.1", pocl=icd.POCL)
+    answer = scan_json("--only", "opencl", env=icd.using(mixed))
+    assert graded(answer) == (0, [("opencl.vendor-dropped", "warning")])
+    assert first_change(answer.alarms[0]) == ("disable-manifest", str(mixed / "gone.icd"))
+
+
+def test_a_stale_manifest_that_a_deliberate_filter_leaves_has_no_tested_cure(tmp_path):
+    variables = {"VK_ADD_DRIVER_FILES": stale_manifest(tmp_path), "VK_LOADER_DRIVERS_DISABLE": "*_icd*"}
+    answer = scan_json("--only", "vulkan", env=variables)
+    assert graded(answer) == (0, [("vulkan.vendor-dropped", "warning")])
+    assert remedies_tested(answer.alarms[0]) == []
 
 
 def test_condas_loader_hides_the_hosts_vendors_from_a_program_and_its_folder(tmp_path):

@@ -67,7 +67,10 @@ def test_an_old_libstdcxx_in_a_conda_prefix_drops_pocl_there_only(tmp_path):
     )
     assert "GLIBCXX_3.4.30" in finding["cause"]
     assert remedies_tested(finding)[0]["changes"][0]["subject"] == "LD_PRELOAD"
-    assert remedies_tested(finding) == finding["remedies"]
+    untested = [remedy for remedy in finding["remedies"] if not remedy["tested"]]
+    assert [(r["changes"][0]["kind"], r["objection"]) for r in untested] == [
+        ("disable-manifest", "only-driver")
+    ]
     assert len(devices(answer)) == 1
 
 

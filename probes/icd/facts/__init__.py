@@ -69,6 +69,39 @@ class Facts:
     awaiting_gpu: frozenset[Vendor]
     """Those whose library a container runtime would add, if the container were given a GPU."""
 
+    def is_stale(self, vendor: Vendor) -> bool:
+        """Whether its library is gone, and no container runtime would bring it."""
+        return bool(vendor.failure and not vendor.path) and vendor not in self.awaiting_gpu
+
+    def has_only_stale(self, stack: Stack) -> bool:
+        return bool(stack.vendors) and all(map(self.is_stale, stack.vendors))
+
+    def stale_selectors(self) -> list[Change]:
+        """What unsets the variables that select only stale vendors. One may come to light behind another."""
+        stack, changes = self.stack, list[Change]()
+        while self.has_only_stale(stack) and (
+            names := [name for name in stack.api.selectors if _selects(stack, name)]
+        ):
+            changes += [Change("unset-variable", name) for name in names]
+            stack = self.stack.changed(changes)
+        return changes
+
+
+def _selects(stack: Stack, variable: str) -> bool:
+    """Whether it names one of the vendors: by its library, its manifest, their folder or a pattern."""
+    scenario = stack.target.scenario
+
+    def real(path: str) -> str:
+        return scenario.root.realpath(os.path.join(scenario.cwd or "/", path))
+
+    def names(word: str, origin: str) -> bool:
+        by_pattern = fnmatch.fnmatchcase(os.path.basename(origin).lower(), word.lower())
+        return origin == variable or by_pattern or real(word) in (real(origin), real(os.path.dirname(origin)))
+
+    value = scenario.env.get(variable, "")
+    words = filter(None, (value, *re.split("[:,]", value)))
+    return any(names(word, vendor.entry.origin) for word in words for vendor in stack.vendors)
+
 
 def processes_of(reader: Reader, api: Api, target: Target) -> list[Target]:
     """The target itself, or for a folder, a process for each loader and set of variables of its programs.
