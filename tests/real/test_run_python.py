@@ -147,7 +147,8 @@ def test_onnxruntime_that_was_asked_for_the_cpu_is_silent(onnxruntime):
 
 def test_a_plain_bug_after_the_fallback_is_not_blamed_on_it(onnxruntime):
     answer = python(onnxruntime, ONNX_SESSION.format("CUDA") + "import json; json.loads('{')")
-    assert (answer.status, answer["run"]["explained_by"], answer.alarms) == (1, [], [])
+    assert (answer.status, answer["run"]["explained_by"]) == (1, [])
+    assert {finding["severity"] for finding in answer.alarms} == {"warning"}
     assert [load for load in answer["run"]["failed_loads"] if "providers_cuda" in load["library"]]
 
 

@@ -123,7 +123,8 @@ def test_the_dnf4_hook_fires(tmp_path, rpms):
     (line,) = install(rpms["2.0"])
     assert line.startswith("new error: ")
     assert "libfoo 1.1-1 -> 2.0-1" in line
-    details = report_json(*shlex.split(line.split("`")[1])[1:], env=variables)
+    command = line.split("`")[1].removeprefix("sudo envaudit ")
+    details = report_json(*shlex.split(command), env=variables)
     assert (details.status, details.one("")["key"]) == (1, upgrades.KEY)
     assert "dnf transaction 4" in details.one("")["evidence"][0]["text"]
 
