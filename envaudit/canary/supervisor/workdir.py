@@ -91,7 +91,7 @@ def missed(top: str, cwd: str, loader_log: str, clues: str) -> list[str]:
     """
     libraries = {*_TRIED.findall(loader_log), *_OPENED_BY_PATH.findall(loader_log)}
     found = set()
-    for name in libraries | set(_WORD.findall(clues)):
+    for name in libraries | _possible_paths(set(_WORD.findall(clues)), cwd):
         stand_in = os.path.join(top + cwd, name)
         if not stand_in.startswith(top + "/") or os.path.exists(stand_in):
             continue
@@ -104,6 +104,15 @@ def missed(top: str, cwd: str, loader_log: str, clues: str) -> list[str]:
             if os.path.isdir(folder) and not os.path.isdir(top + folder):
                 found.add(folder)
     return sorted(found)
+
+
+def _possible_paths(words: set[str], cwd: str) -> set[str]:
+    """The words that may name a file. LLVM holds so many that a look for each takes most of a second."""
+    try:
+        starts = {"", ".", "..", *map(str.casefold, os.listdir(cwd))}
+    except OSError:
+        return words
+    return {word for word in words if word.partition("/")[0].casefold() in starts}
 
 
 def _mirror_tree(top: str, start: str, most_entries: int) -> None:
