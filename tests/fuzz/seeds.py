@@ -60,7 +60,8 @@ def manifest(_):
 
 
 def log(_):
-    return [log["text"].encode() for log in tomllib.loads((_TESTS / "triage/logs.toml").read_text())["log"]]
+    files = sorted(_TESTS.glob("triage/logs/*.toml"))
+    return [log["text"].encode() for file in files for log in tomllib.loads(file.read_text())["log"]]
 
 
 def transactions(_):

@@ -14,7 +14,8 @@ from envaudit.report.records import Crash, Frame
 from envaudit.triage import known_causes, match_log, search
 from envaudit.triage.table import Passage, causes
 
-LOGS = tomllib.loads(Path(__file__).with_name("logs.toml").read_text())["log"]
+FILES = sorted(Path(__file__).with_name("logs").glob("*.toml"))
+LOGS = [log for file in FILES for log in tomllib.loads(file.read_text())["log"]]
 KNOWN = [log for log in LOGS if "first" in log]
 NOISE = "".join(f"INFO worker {n} finished batch {n * 7} in 0.{n}s\n" for n in range(60))
 
