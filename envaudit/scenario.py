@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import NamedTuple
 
 from .host.limits import Limit
 from .host.root import Root
+from .lazy import dataclass
 from .report.records import Change, Folder, Open
 
 __all__ = ["Cache", "CacheEntry", "Environment", "Open", "Scenario", "split_list"]

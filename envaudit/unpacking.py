@@ -11,13 +11,13 @@ import tempfile
 import threading
 import zipfile
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
 from .compression import DAMAGE, decompressed
 from .errors import AuditError
 from .inputs import Readable, read_at_most
+from .lazy import dataclass
 
 MOST_FILES = 1_000_000
 _CHUNK = 1 << 20

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 
 from ..host import boot, kernel_log, module_builds
 from ..host.boot import NextKernel
@@ -11,6 +10,7 @@ from ..host.kernel_log import Event
 from ..host.machine import os_release
 from ..host.module_builds import Build, Source
 from ..host.root import Root
+from ..lazy import dataclass
 from ..report.records import Evidence, Finding, NotChecked, Remedy
 from ..report.words import shell_word
 from .findings import advice, command, finding

@@ -5,9 +5,10 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from ..data import read_table
+from ..lazy import dataclass
 from ..linker import Process, later, with_later_opens
 from ..report.records import Change
 from ..scenario import Scenario

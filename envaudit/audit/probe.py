@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from ..lazy import dataclass
 from ..report.records import Change, Checked, Finding, Folder, Item, NotChecked, Step, Table
 from .target import Target
 

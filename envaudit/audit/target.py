@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Literal
 
 from ..host.launch import Launch
+from ..lazy import dataclass
 from ..scenario import Open, Scenario
 
 

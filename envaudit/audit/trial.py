@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
 from ..canary.lab import Lab
 from ..canary.spec import Canary, Outcome
+from ..lazy import dataclass
 from ..report.records import Change, Remedy
 from ..scenario import Scenario
 

@@ -7,12 +7,13 @@ import datetime
 import os
 import re
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from ..data import tomllib
 from ..errors import AuditError
 from ..inputs import read_input
+from ..lazy import dataclass
 from ..report.records import Finding, NotChecked, Report, Waiver
 from ..report.records.report import GAP_KEY
 from ..report.status import importance

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import os
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
 
+from ..lazy import dataclass
 from ..report.records import Experiment, Role, Verdict
 from .spec import Outcome, SeenBinding
 

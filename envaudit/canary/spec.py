@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Any
 
+from ..lazy import dataclass
 from ..report.records import Crash, Frame, GapKind, OutcomeKind, Recipe, Step
 from ..scenario import Scenario
 

@@ -9,10 +9,10 @@ from __future__ import annotations
 import struct
 import zlib
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 
 import zstandard
 
+from ..lazy import dataclass
 from .file import ElfFile
 from .header import Reader
 

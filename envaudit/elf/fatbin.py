@@ -8,10 +8,10 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from struct import Struct
 from typing import Literal
 
+from ..lazy import dataclass
 from .file import ElfFile
 from .header import Reader
 

@@ -7,11 +7,11 @@ import stat
 import sys
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from struct import Struct, unpack_from
 from typing import NamedTuple
 
 from ..errors import AuditError
+from ..lazy import dataclass
 
 # Bounded reads from a file. `pread` and not `mmap`, since a mapped file that shrinks kills its reader.
 

@@ -8,11 +8,12 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from ..audit.merge import targets_of
 from ..audit.names import family, is_tagged_module
 from ..audit.probe_names import LINKAGE, MISSING_SYMBOL, ORPHANED, PYTHON
+from ..lazy import dataclass
 from ..report.records import Difference, Evidence, Finding, Item, NotChecked, PackageChange, Report
 from ..report.records.report import DifferenceKind
 from ..report.status import TARGETS, unreliable_probes

@@ -11,7 +11,7 @@ import shlex
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from ..audit import registry
@@ -27,6 +27,7 @@ from ..errors import AuditError
 from ..host import ostree
 from ..host.root import Root
 from ..host.state import make_folder
+from ..lazy import dataclass
 from ..report.records import Checked, Finding, Item, NotChecked, ProbeFailure, Report, Scope
 from ..report.sections import package_change
 from ..report.status import obstacles

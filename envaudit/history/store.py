@@ -13,7 +13,7 @@ import re
 import shlex
 import shutil
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from ..audit import registry
@@ -28,6 +28,7 @@ from ..files import write_atomically
 from ..host import ostree
 from ..host.machine import describe
 from ..host.state import close_folder, make_folder, state_folder
+from ..lazy import dataclass
 from ..report.reading import NewerReportError, ReportError, read_report
 from ..report.records import Report, Scope
 from ..report.render import render

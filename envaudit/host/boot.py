@@ -9,8 +9,9 @@ import os
 import re
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 
+from ..lazy import dataclass
 from . import kernel
 from .ostree import image_tool
 from .root import Root

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass
 
+from ..lazy import dataclass
 from .root import Root
 
 _BUS = "/sys/bus/pci/devices"

@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
 
+from ..lazy import dataclass
 from ..report.commands import package_command
 from ..report.records import Culprit
 from . import python

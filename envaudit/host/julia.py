@@ -6,9 +6,9 @@ import glob
 import json
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
+from ..lazy import dataclass
 from .root import Root
 
 _LIBRARY_FOLDERS = ("lib", "lib64", "lib/*-linux-gnu*")

@@ -10,11 +10,11 @@ import os
 import re
 import zlib
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import zstandard
 
 from ..inputs import read_at_most
+from ..lazy import dataclass
 from .root import Root
 
 MODULE_FOLDERS = ("/lib/modules", "/usr/lib/modules")

@@ -7,9 +7,9 @@ import os
 import re
 import subprocess
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, Literal, get_args
 
+from ..lazy import dataclass
 from .root import TEXT_LIMIT, Root
 
 Action = Literal["none", "reset", "reboot", "driver", "repair"]

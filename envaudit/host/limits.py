@@ -5,9 +5,9 @@ from __future__ import annotations
 import os
 import resource
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import NamedTuple
 
+from ..lazy import dataclass
 from .root import Root
 
 _MIB, _GIB = 1 << 20, 1 << 30

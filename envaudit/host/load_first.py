@@ -13,8 +13,9 @@ import json
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 
+from ..lazy import dataclass
 from ..report.records import Open
 from .root import Root
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 import fnmatch
 import os
 import re
-from dataclasses import dataclass
 from typing import Literal
 
+from ..lazy import dataclass
 from .boot import version_key
 from .kernel import MODULE_FOLDERS
 from .root import Root

@@ -9,9 +9,9 @@ import glob
 import os
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from typing import Literal
 
+from ..lazy import dataclass
 from . import python
 from .packages.pip import Distribution, distributions
 from .root import Root

@@ -5,11 +5,12 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 from typing import Literal
 
 from ..errors import AuditError
+from ..lazy import dataclass
 from .root import Root
 
 _DELETED = " (deleted)"

@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 
+from ..lazy import dataclass
 from . import pth
 from .packages import conda
 from .root import Root

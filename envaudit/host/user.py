@@ -7,8 +7,8 @@ import grp
 import os
 import pwd
 from collections.abc import Mapping
-from dataclasses import dataclass
 
+from ..lazy import dataclass
 from .root import Root
 
 

@@ -9,11 +9,11 @@ import json
 import os
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from typing import Any, Literal
 
 from ..data import read_table
 from ..elf import ElfError, ElfFile
+from ..lazy import dataclass
 from ..scenario import Open, Scenario
 from .model import Linker
 from .records import Loaded

@@ -5,12 +5,13 @@ from __future__ import annotations
 import functools
 import os
 import re
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import product
 
 from ..data import read_table
 from ..elf import ElfError, ElfFile
 from ..host.root import Root
+from ..lazy import dataclass
 
 
 class Files:

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Literal, NamedTuple
 
 from ..elf import ElfFile, Symbol
+from ..lazy import dataclass
 from ..scenario import Open
 
 Source = Literal["path", "rpath", "LD_LIBRARY_PATH", "runpath", "cache", "default"]

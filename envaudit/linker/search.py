@@ -6,10 +6,10 @@ import errno
 import os
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 
 from ..elf import ElfError, ElfFile
 from ..elf.header import ET_EXEC
+from ..lazy import dataclass
 from ..scenario import split_list
 from .cache import Cache, Entry
 from .loader import Cpu, Files, Loader

@@ -13,13 +13,14 @@ import os
 import re
 import stat
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from ..canary.trust import is_real_root
 from ..errors import AuditError
 from ..files import sync_folder, write_atomically
 from ..host.state import mode_for, state_folder
+from ..lazy import dataclass
 from ..report.codec import ShapeError, decode, encode
 from . import steps
 from .folders import only_root_controls, open_folder, read_bytes

@@ -13,11 +13,12 @@ import hashlib
 import os
 import stat
 from collections.abc import Container, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from ..files import copy_access
 from ..inputs import read_at_most
+from ..lazy import dataclass
 from ..report.records.fix import Action
 from . import diversions
 from .folders import open_folder

@@ -6,7 +6,7 @@ import contextlib
 import os
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from envaudit import Open, Reader, Target
 from envaudit.toolkit import (
@@ -16,6 +16,7 @@ from envaudit.toolkit import (
     Linker,
     Loaded,
     Process,
+    dataclass,
     exports_any,
     inventory_of,
     is_opened_globally,

@@ -6,7 +6,6 @@ import json
 import os
 import time
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 from envaudit import Open, Reader, Scenario, Target
@@ -17,6 +16,7 @@ from envaudit.toolkit import (
     Root,
     bitcode,
     caches_of,
+    dataclass,
     files_of,
     package_folders,
     rows_for,

@@ -5,11 +5,10 @@ from __future__ import annotations
 import itertools
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
 from envaudit import Component, Open, Reader, Scenario, Target
-from envaudit.toolkit import ElfError, ElfFile, Linker, with_later_opens
+from envaudit.toolkit import ElfError, ElfFile, Linker, dataclass, with_later_opens
 
 # A library that holds either of these and exports it has a whole LLVM or clang for others to capture.
 _LLVM, _CLANG = "_ZN4llvm13StringMapImpl", "_ZN5clang17DiagnosticsEngine"

@@ -6,10 +6,9 @@ import contextlib
 import fnmatch
 import re
 from collections.abc import Collection
-from dataclasses import dataclass
 
 from envaudit import Item, Reader, Report, Target
-from envaudit.toolkit import ElfError, Root, gpus, inventory_of, read_table, yields_to_host
+from envaudit.toolkit import ElfError, Root, dataclass, gpus, inventory_of, read_table, yields_to_host
 
 _NATIVE_TOO = {("i386", "x86_64"), ("x32", "x86_64"), ("arm", "aarch64")}
 _GLIBC = re.compile(r"GLIBC_(\d+(?:\.\d+)+)")

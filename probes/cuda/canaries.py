@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable
-from dataclasses import dataclass
 
 from envaudit import Audit, Canary, Open, Outcome, Scenario, Step, Trial
-from envaudit.toolkit import Linker, copy_loaded, standin
+from envaudit.toolkit import Linker, copy_loaded, dataclass, standin
 
 from .facts import releases
 from .facts.code import Compiler, Runtime, Unrunnable

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 from envaudit import Audit, Canary, Change, Experiment, Open, Outcome, Scenario, Step, Trial
@@ -15,6 +15,7 @@ from envaudit.toolkit import (
     OutcomeKind,
     Proof,
     SeenBinding,
+    dataclass,
     side_by_side,
     standin,
     telling_frame,

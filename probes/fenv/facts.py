@@ -9,7 +9,7 @@ import itertools
 import os
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
 from envaudit import Open, Reader, Scenario, Target
 from envaudit.kernels.fenv import CALLS, function_of
@@ -24,6 +24,7 @@ from envaudit.toolkit import (
     Loaded,
     Loading,
     Process,
+    dataclass,
     julia,
     look_up,
     pointed_at,

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Any, NamedTuple
 
 from envaudit import Canary, Outcome, Remedy, Step
-from envaudit.toolkit import Inventory, Lab, Proof, advice, counted, listed, side_by_side, standin
+from envaudit.toolkit import Inventory, Lab, Proof, advice, counted, dataclass, listed, side_by_side, standin
 
 from .facts import Compiler, Enabler, compiler_table, with_dependencies
 

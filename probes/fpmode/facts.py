@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, Literal
 
 from envaudit import Reader, Scenario, Target
@@ -14,6 +13,7 @@ from envaudit.toolkit import (
     ElfFile,
     Functions,
     Inventory,
+    dataclass,
     dependencies_first,
     inventory_of,
     read_table,

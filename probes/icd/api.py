@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from envaudit import Change, Scenario
-from envaudit.toolkit import ElfFile, GapKind, Linker, Root
+from envaudit.toolkit import ElfFile, GapKind, Linker, Root, dataclass
 
 MANIFEST_LIMIT = 1 << 20
 REFUSED = "refused"

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from envaudit import Reader, Scenario, Target
-from envaudit.toolkit import Artifacts, Failure, Linker, driver_vendor, julia
+from envaudit.toolkit import Artifacts, Failure, Linker, dataclass, driver_vendor, julia
 
 
 @dataclass(frozen=True, slots=True)

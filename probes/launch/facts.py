@@ -7,7 +7,6 @@ import glob
 import os
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import PurePosixPath
 
 from envaudit import Reader, Target
@@ -16,6 +15,7 @@ from envaudit.toolkit import (
     Launch,
     Root,
     User,
+    dataclass,
     ggml_builds,
     group_name,
     inventory_of,

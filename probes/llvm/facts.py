@@ -6,7 +6,7 @@ import glob
 import os
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from envaudit import NotChecked, Open, Reader, Scenario, Target
 from envaudit.toolkit import (
@@ -14,6 +14,7 @@ from envaudit.toolkit import (
     ElfError,
     ElfFile,
     Inventory,
+    dataclass,
     exports_any,
     find_program,
     inventory_of,

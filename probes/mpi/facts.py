@@ -5,10 +5,10 @@ from __future__ import annotations
 import glob
 import os
 import re
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from envaudit import Reader, Scenario, Target
-from envaudit.toolkit import Root, find_program, standin
+from envaudit.toolkit import Root, dataclass, find_program, standin
 
 _LAUNCHERS = ("mpiexec", "mpirun")
 _LIBRARY = re.compile(r"libmpi(ch|_abi)?\.so[.\d]*")

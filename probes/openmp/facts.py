@@ -6,7 +6,7 @@ import itertools
 import os
 import re
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Literal
 
 from envaudit import NotChecked, Reader, Target
@@ -17,6 +17,7 @@ from envaudit.toolkit import (
     Loaded,
     Process,
     Severity,
+    dataclass,
     exports_any,
     imported_by,
     inventory_of,

@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import os
 import re
-from dataclasses import dataclass
 from urllib.parse import unquote, urlparse
 
 from envaudit import Reader, Target
@@ -15,6 +14,7 @@ from envaudit.toolkit import (
     Orphan,
     Root,
     current_user,
+    dataclass,
     frameworks,
     invoking_user,
     orphan_at,

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from envaudit import Canary, Reader, Scenario, Step, Trial
-from envaudit.toolkit import Loaded, standin, with_later_opens
+from envaudit.toolkit import Loaded, dataclass, standin, with_later_opens
 
 from .facts import Facts, habits_of
 from .facts.code import BITCODE_VARIABLE, Code, Toolchain

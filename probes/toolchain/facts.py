@@ -5,11 +5,10 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from typing import Any
 
 from envaudit import Scenario, Target
-from envaudit.toolkit import distributions_of, find_program, numbers, read_table, torch_build
+from envaudit.toolkit import dataclass, distributions_of, find_program, numbers, read_table, torch_build
 
 # Fedora's compatibility packages have g++-13, its CUDA repositories cuda-g++, and conda's a triple in front.
 _HOST_COMPILER = re.compile(r"(cuda-|\w+-conda-linux-gnu-)?(g|clang)\+\+(-?\d+)?")

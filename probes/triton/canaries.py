@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, Literal
 
 from envaudit import Canary, Outcome, Scenario, Step, Trial
-from envaudit.toolkit import Lab, hung_on_gpu, listed, side_by_side
+from envaudit.toolkit import Lab, dataclass, hung_on_gpu, listed, side_by_side
 
 from .facts import COMMON_AMD, COMMON_NVIDIA
 

@@ -6,10 +6,21 @@ import glob
 import os
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from envaudit import Reader, Scenario, Target
-from envaudit.toolkit import Failure, Root, bitcode, devices, find_program, kfd, llvm_version, pip, python
+from envaudit.toolkit import (
+    Failure,
+    Root,
+    bitcode,
+    dataclass,
+    devices,
+    find_program,
+    kfd,
+    llvm_version,
+    pip,
+    python,
+)
 
 LIBDEVICE_VARIABLE = "TRITON_LIBDEVICE_PATH"
 COMMON_AMD, COMMON_NVIDIA = "hip:gfx90a", "cuda:90"

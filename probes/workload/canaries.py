@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from envaudit import Audit, Canary, Change, Outcome, Scenario, Step, Trial
-from envaudit.toolkit import Backend, Build, standin, unlisted
+from envaudit.toolkit import Backend, Build, dataclass, standin, unlisted
 
 from .facts import Facts, Workload
 

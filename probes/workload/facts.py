@@ -8,7 +8,7 @@ import os
 import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import PurePosixPath
 
 from envaudit import Reader, Target
@@ -17,6 +17,7 @@ from envaudit.toolkit import (
     ElfError,
     Root,
     current_user,
+    dataclass,
     ggml_builds,
     gpus,
     kfd,

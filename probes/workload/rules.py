@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from envaudit import Evidence, Finding, Package, Remedy, Target, new_finding
 from envaudit.kernels.workload import FIND_GPU, LOAD_BACKEND
@@ -13,6 +13,7 @@ from envaudit.toolkit import (
     Owners,
     Severity,
     advice,
+    dataclass,
     distributions_of,
     listed,
     normalize_name,

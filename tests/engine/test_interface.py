@@ -29,7 +29,7 @@ def command_line():
 
 
 def python_names():
-    yield from (f"python toolkit.{name}" for name in vars(toolkit) if not name.startswith("_"))
+    yield from (f"python toolkit.{name}" for name in toolkit.__all__ if hasattr(toolkit, name))
     for name in api.__all__:
         yield f"python {name}"
         value = getattr(envaudit, name)

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import os
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 
 from ...canary.caches import caches_off
 from ...host import variables
+from ...lazy import dataclass
 from ...report.records import Change, Evidence, Folder, Remedy, Setting
 from ...report.words import listed
 from ...scenario import Scenario, split_list

@@ -8,7 +8,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import takewhile
 from typing import Any, Generic, Protocol, TypeVar
 
@@ -18,6 +18,7 @@ from ...canary.spec import LOST_DEVICE, Canary, Outcome, SeenBinding, telling_fr
 from ...canary.survey import Conflict, Survey
 from ...elf import ElfError, ElfFile
 from ...host import kfd
+from ...lazy import dataclass
 from ...report.records import Change, Evidence, Remedy
 from ...report.words import counted, listed
 from ..context import Audit

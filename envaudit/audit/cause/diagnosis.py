@@ -7,7 +7,7 @@ import logging
 import os
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from ...canary.lab import hung_on_gpu, side_by_side
 from ...canary.minimise import minimise
@@ -15,6 +15,7 @@ from ...canary.proof import got_past
 from ...canary.spec import LOST_DEVICE, Canary, Outcome
 from ...host import variables
 from ...host.limits import Limit
+from ...lazy import dataclass
 from ...report.records import Change, Culprit, Evidence, Finding, NotChecked, Remedy
 from ...report.records.finding import CauseKind
 from ...report.words import listed

@@ -7,10 +7,11 @@ without it. One that is merely needed to get as far as the failure is not.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 from ...canary.minimise import minimise
+from ...lazy import dataclass
 from .candidates import Candidate
 
 Absent = tuple[Candidate, ...]

@@ -8,13 +8,14 @@ import glob
 import os
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 from weakref import WeakKeyDictionary
 
 from ...data import read_table
 from ...elf import ElfError
 from ...host import python
+from ...lazy import dataclass
 from ...linker import Failure, Linker
 from ...scenario import Open, Scenario
 from ..target import Target

@@ -7,12 +7,12 @@ import contextlib
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from ...elf import ElfError, ElfFile
 from ...elf.header import PF_X, PT_LOAD
 from ...host.root import Root
+from ...lazy import dataclass
 from ..supervisor.messages import Snapshot
 from ..supervisor.system import word
 from .cfi import MASK, Row, Rule, UnwindError, evaluate, row_at

@@ -11,9 +11,10 @@ import hashlib
 import os
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
+from ...lazy import dataclass
 from ...report.records import Package
 from ..root import TEXT_LIMIT, Root
 from .metadata import Database, Dependency, PackageInfo, Relation, Wanted

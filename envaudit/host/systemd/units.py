@@ -5,9 +5,9 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
 
 from ...errors import AuditError
+from ...lazy import dataclass
 from ..root import Root
 from ..user import SUPERUSER, User, accounts, current_user, invoking_user
 from .syntax import Setting, settings

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, Literal
+
+from ...lazy import dataclass
 
 OutcomeKind = Literal["passed", "wrong-value", "error", "exit", "signal", "timeout", "unavailable"]
 Role = Literal["trial", "control", "remedy"]

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Literal
 
+from ...lazy import dataclass
 from .experiment import Experiment
 from .remedy import Remedy
 

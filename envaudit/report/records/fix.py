@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Literal
 
+from ...lazy import dataclass
 from .remedy import Objection
 
 Via = Literal["machine", "activation", "launcher", "environment", "interpreter", "cache"]

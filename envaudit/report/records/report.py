@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Literal
 
+from ...lazy import dataclass
 from .experiment import Crash
 from .finding import Culprit, Finding, Package, Waiver
 from .fix import Fix

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from html import escape
 from pathlib import Path
 
 from rich.cells import cell_len
 
+from ...lazy import dataclass
 from .. import phrases
 from ..commands import command_line, named_targets
 from ..records import Cell, Evidence, Experiment, Finding, Report, Table

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Literal, NamedTuple
 
+from ...lazy import dataclass
 from .. import phrases
 from ..commands import named_targets, remedy_command
 from ..fix import fix_tables

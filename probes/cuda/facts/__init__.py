@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from envaudit import Reader, Target
-from envaudit.toolkit import ElfFile, current_user, invoking_user
+from envaudit.toolkit import ElfFile, current_user, dataclass, invoking_user
 
 from . import boot, code, copies, libraries, mixes
 from .container import host_machine, hosted

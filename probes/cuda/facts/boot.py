@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
 from typing import Literal
 
 from envaudit.toolkit import (
@@ -11,6 +10,7 @@ from envaudit.toolkit import (
     advice,
     boot,
     command,
+    dataclass,
     kernel,
     kernel_faults,
     module_builds,

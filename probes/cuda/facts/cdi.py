@@ -7,10 +7,10 @@ import json
 import os
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
-from envaudit.toolkit import Root
+from envaudit.toolkit import Root, dataclass
 
 from .releases import DRIVER_FILE
 

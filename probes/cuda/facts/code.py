@@ -6,7 +6,7 @@ import contextlib
 import os
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 from envaudit import Reader, Target
@@ -17,6 +17,7 @@ from envaudit.toolkit import (
     Fatbin,
     Linker,
     copy_loaded,
+    dataclass,
     read_fatbins,
     toolkit_release,
 )

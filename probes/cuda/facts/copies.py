@@ -5,10 +5,9 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from envaudit import Package, Reader
-from envaudit.toolkit import Root, User
+from envaudit.toolkit import Root, User, dataclass
 
 from . import cdi, libraries
 from .machine import Machine

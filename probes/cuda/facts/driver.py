@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import os
 import re
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Literal
 
 from envaudit import Scenario
-from envaudit.toolkit import ElfFile, Linker, Loaded, copy_loaded, in_job, is_stub
+from envaudit.toolkit import ElfFile, Linker, Loaded, copy_loaded, dataclass, in_job, is_stub
 
 from . import libraries, releases
 from .libraries import DRIVER, Stack

@@ -9,7 +9,6 @@ import json
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from envaudit import Reader, Scenario, Target
@@ -21,6 +20,7 @@ from envaudit.toolkit import (
     Loading,
     Owners,
     Root,
+    dataclass,
     fatbin,
     pip,
     read_table,

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
 
 from envaudit.toolkit import (
     Root,
     User,
     boot,
+    dataclass,
     devices,
     in_container,
     kernel,

@@ -5,10 +5,9 @@ from __future__ import annotations
 import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 from envaudit import Reader, Scenario
-from envaudit.toolkit import Failure, Linker, Loaded, Overwrite, Root, copy_loaded, pip, supplies
+from envaudit.toolkit import Failure, Linker, Loaded, Overwrite, Root, copy_loaded, dataclass, pip, supplies
 
 from . import libraries, releases
 from .libraries import Stack, Use, copies_of, yields_to_wheel

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
 from typing import Any
 
-from envaudit.toolkit import read_table
+from envaudit.toolkit import dataclass, read_table
 
 Version = tuple[int, ...]
 DRIVER_VERSION = r"\d{3,4}\.\d+(?:\.\d+)?"

@@ -9,11 +9,10 @@ import json
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
 from typing import Any
 
 from envaudit import Change
-from envaudit.toolkit import ElfFile, Root
+from envaudit.toolkit import ElfFile, Root, dataclass
 
 from ..api import MANIFEST_LIMIT, BadSetting, Entry, Flaw
 

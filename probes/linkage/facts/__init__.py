@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
 from envaudit import AuditError, Package, Reader, Target
 from envaudit.toolkit import (
@@ -15,6 +15,7 @@ from envaudit.toolkit import (
     MappedFile,
     Root,
     Severity,
+    dataclass,
     driver_vendor,
     family,
     inspect,

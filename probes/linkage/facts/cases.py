@@ -7,7 +7,7 @@ import itertools
 import os
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Literal
 
 from envaudit import Open, Scenario, Target
@@ -20,6 +20,7 @@ from envaudit.toolkit import (
     Loaded,
     Loading,
     Process,
+    dataclass,
     driver_libraries,
     opens_of,
     read_table,

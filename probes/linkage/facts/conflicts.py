@@ -7,7 +7,6 @@ import itertools
 import os
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from envaudit.toolkit import (
     Binding,
@@ -16,6 +15,7 @@ from envaudit.toolkit import (
     Loaded,
     Process,
     Symbol,
+    dataclass,
     family,
     is_bundled,
     look_up,

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import get_args
 
 from envaudit.toolkit import (
@@ -18,6 +18,7 @@ from envaudit.toolkit import (
     Loaded,
     Process,
     Severity,
+    dataclass,
     namespace,
     release_of,
     supplies,

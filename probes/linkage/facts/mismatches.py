@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
 from pathlib import PurePath
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -15,6 +14,7 @@ from envaudit.toolkit import (
     ElfFile,
     Loaded,
     Root,
+    dataclass,
     family,
     frameworks,
     namespace,

@@ -6,11 +6,10 @@ import os
 import re
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import cache, cached_property
 
 from envaudit import Scenario, Target
-from envaudit.toolkit import Copies, Severity, driver_vendor, family, gpus, is_bundled, stem
+from envaudit.toolkit import Copies, Severity, dataclass, driver_vendor, family, gpus, is_bundled, stem
 
 from .cases import Case
 from .faults import Symptom

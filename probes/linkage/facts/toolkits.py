@@ -6,11 +6,10 @@ import fnmatch
 import glob
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from envaudit import Package, Reader
-from envaudit.toolkit import frameworks, normalize_name, package_folders, read_table
+from envaudit.toolkit import dataclass, frameworks, normalize_name, package_folders, read_table
 
 if TYPE_CHECKING:
     from .faults import Symptom

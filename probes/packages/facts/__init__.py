@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from envaudit import Reader, Target
+from envaudit.toolkit import dataclass
 
 from .copies import Substitute, TwoCopies, substitutes_in, two_copies_in
 from .records import Clash, Loss, clashes_in, installed_in, losses_in

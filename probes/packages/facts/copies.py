@@ -7,10 +7,10 @@ import itertools
 import os
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from envaudit import Package, Reader, Target
-from envaudit.toolkit import SOURCE_LIMIT, ElfError, ElfFile, Loaded, family, numbers, without_hash
+from envaudit.toolkit import SOURCE_LIMIT, ElfError, ElfFile, Loaded, dataclass, family, numbers, without_hash
 
 from .records import Installed
 

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass
 
 from envaudit import Package, Reader, Target
 from envaudit.toolkit import (
     Distribution,
     ElfFile,
+    dataclass,
     distributions_of,
     inventory_of,
     is_tagged_module,

@@ -6,13 +6,13 @@ import contextlib
 import glob
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from envaudit import Package, Reader
 from envaudit.toolkit import (
     Distribution,
     ElfError,
     ElfFile,
+    dataclass,
     family,
     imported_by,
     inventory_of,

@@ -5,10 +5,10 @@ from __future__ import annotations
 import contextlib
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from envaudit import Reader, Target
-from envaudit.toolkit import ElfError, Environment, current_user, invoking_user
+from envaudit.toolkit import ElfError, Environment, current_user, dataclass, invoking_user
 
 from .code import DATA_VARIABLES, Code, Toolchain, code_in, tensile_data, toolchain
 from .gpus import OVERRIDE, Habits, Machine, View, hip_view, host_machine, read_machine

@@ -6,10 +6,9 @@ import glob
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 
 from envaudit import Reader, Target
-from envaudit.toolkit import Bundle, ElfError, Linker, Root, bitcode, bundles
+from envaudit.toolkit import Bundle, ElfError, Linker, Root, bitcode, bundles, dataclass
 
 from .libraries import role_of
 

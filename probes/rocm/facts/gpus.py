@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 
 from envaudit import Report
 from envaudit.toolkit import (
     Root,
     User,
+    dataclass,
     devices,
     in_container,
     kernel,

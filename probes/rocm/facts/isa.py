@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection
-from dataclasses import dataclass
 from typing import Any
 
-from envaudit.toolkit import read_table
+from envaudit.toolkit import dataclass, read_table
 
 # The runtime compiles this portable form for whichever GPU it finds.
 _SPIRV = "amdgcnspirv"

@@ -3,10 +3,18 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
 
 from envaudit import Reader
-from envaudit.toolkit import Root, boot, kernel, kernel_faults, kernel_log, module_builds, read_table
+from envaudit.toolkit import (
+    Root,
+    boot,
+    dataclass,
+    kernel,
+    kernel_faults,
+    kernel_log,
+    module_builds,
+    read_table,
+)
 
 from .gpus import Machine
 

@@ -8,7 +8,6 @@ import glob
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 
 from envaudit import Package, Reader, Scenario, Target
 from envaudit.toolkit import (
@@ -16,6 +15,7 @@ from envaudit.toolkit import (
     Linker,
     Loaded,
     Loading,
+    dataclass,
     normalize_name,
     numbers,
     read_table,
