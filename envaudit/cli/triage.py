@@ -25,7 +25,6 @@ def command(
     from ..errors import AuditError
     from ..triage import match_log, triage_report
     from ..triage.reading import prompts, read_log
-    from ..triage.verifying import verified_report
 
     if targets and not verify:
         raise AuditError("--in names what --verify scans; give --verify too")
@@ -35,6 +34,8 @@ def command(
         output = replace(output, source=prompts(text))
     if not verify:
         output.deliver(triage_report(log, matches))
+    from ..triage.verifying import verified_report
+
     with progress() as onlooker:
         report = verified_report(log, matches, replace(options, targets=tuple(targets or ())), onlooker)
     output.deliver(report)

@@ -56,7 +56,7 @@ class Match:
             id=cause.id,
             key=f"{cause.id}:log",
             probe=cause.probes[0],
-            severity=cause.severity,
+            severity="info" if doubt else cause.severity,
             verdict="suspected",
             title=cause.title,
             cause=" ".join([*doubt, *(detail.says for detail in details), cause.cause]),
@@ -95,7 +95,8 @@ def match_log(raw: bytes) -> list[Match]:
         match.variables = tuple(
             name for name in match.cause.unset if name in os.environ or name.encode() in raw
         )
-    return sorted(matches, key=lambda match: (match.best[0].rank, _place(match)), reverse=True)
+    # Of two causes for one line, the one that other lines support goes first.
+    return sorted(matches, key=lambda m: (m.best[0].rank, _place(m), len(m.best[0].lines)), reverse=True)
 
 
 def _place(match: Match) -> int:

@@ -40,8 +40,8 @@ _ESCAPES = (
     "␛".encode(),
     "�".encode(),
 )
-# One pattern each, because a pattern with a fixed beginning is searched several times faster.
-_CODES = [re.compile(re.escape(escape) + rb"\[[\d;:?]{0,40}[A-Za-z]") for escape in _ESCAPES]
+# One pattern each, with its first byte: most logs lack that byte, which is far quicker to find out.
+_CODES = [(escape[:1], re.compile(re.escape(escape) + rb"\[[\d;:?]{0,40}[A-Za-z]")) for escape in _ESCAPES]
 _OTHER_CODES = re.compile(rb"\x1b(?:\][^\a\x1b\n]{0,2000}(?:\a|\x1b\\)|\(B)")
 _BARE_COLOURS = re.compile(rb"\[(?:\d{1,3};){0,8}\d{1,3}m")
 _SPELLED_OUT = re.compile(rb"\\(?:[nrt]|u00[2-7][0-9a-fA-F])")
@@ -110,10 +110,13 @@ def _pieces(text: bytes) -> Iterator[bytes]:
 
 
 def _plain(piece: bytes) -> bytes:
-    for pattern in (*_CODES, _OTHER_CODES, _BARE_COLOURS):
-        piece = pattern.sub(b"", piece)
-    piece = _SPELLED_OUT.sub(_character, piece)
-    piece = _ENTITY.sub(lambda found: html.unescape(found[0].decode()).replace("\n", " ").encode(), piece)
+    for first, pattern in (*_CODES, (b"\x1b", _OTHER_CODES), (b"[", _BARE_COLOURS)):
+        if first in piece:
+            piece = pattern.sub(b"", piece)
+    if b"\\" in piece:
+        piece = _SPELLED_OUT.sub(_character, piece)
+    if b"&" in piece:
+        piece = _ENTITY.sub(lambda found: html.unescape(found[0].decode()).replace("\n", " ").encode(), piece)
     return _without_floods(_PREFIXES.sub(b"\n", piece))
 
 

@@ -26,6 +26,8 @@ _LINE = 400
 _SEQUEL = 500
 _MOST_RELEASES = 8
 _NUMBER = re.compile(rb"\d[\d\r\n]*")
+# A path up to here. A line that begins with "lib" is more likely a message of its own than a wrapped name.
+_PATH = re.compile(rb"/[\r\n]{0,2}(?:[\w.+\\-]|[\r\n](?!\n?lib)){1,120}\Z")
 _BREAK = re.compile(rb"[\r\n]")
 
 
@@ -88,6 +90,8 @@ class _Block(Passage):
                 continue
             if (barred and not barred.isdisjoint(self.lines_of(span))) or _nearest(contrary, span):
                 continue
+            if signature.by_path is not None and signature.by_path != self._ends_a_path(span):
+                continue
             support = [_nearest(found, span) for found in wanted]
             if signature.in_crash:
                 support.append(self._crash_around(span))
@@ -137,6 +141,10 @@ class _Block(Passage):
             self._found[group] = sorted(span for phrase in group for span in self.find(phrase))
         return self._found[group]
 
+    def _ends_a_path(self, span: Span) -> bool:
+        start = self.offsets[span[0]]
+        return bool(_PATH.search(self.text, max(start - _LINE, 0), start))
+
     def _other_releases(self, group: Phrases, span: Span) -> list[Span]:
         key = group, self._number(span)[:2]
         if key not in self._others and len(self._others) < _MOST_RELEASES:
@@ -178,6 +186,9 @@ class _Block(Passage):
     @cached_property
     def _crashes(self) -> list[Span]:
         reports = self._any(phrases(["@crash"]))
+        if not reports and not self._any(phrases(["@thread"])):
+            # One stack that is pasted by itself is that of a crash.
+            return [(start, start + 1) for start, _ in self._any(phrases(["@first-frame"]))[:1]]
         threads = set(self._any(phrases(["@thread"]))).difference(self._idle)
         return sorted([*reports, *(thread for thread in threads if reports and reports[0] < thread)])
 

@@ -32,12 +32,22 @@ _KEPT = (string.ascii_letters + string.digits + "#").encode()
 _DROPPED = bytes(set(range(256)) - set(_KEPT))
 _LOWER = bytes(range(256)).lower()
 _IS_KEPT = bytes(byte in _KEPT for byte in range(256))
-_WILDCARDS = {"{": b"(?:", "|": b"|", "}": b")", "%": b"[0-9]{1,16}", "~": b".{0,24}?", "*": b".{0,200}?"}
-_WILDCARD = re.compile(r"([{|}%~*])")
+_WILDCARDS = {
+    b"{": b"(?:",
+    b"|": b"|",
+    b"}": b")",
+    b"%": b"[0-9]{1,16}",
+    b"~": b".{0,24}?",
+    b"*": b".{0,200}?",
+}
+_WILDCARD = re.compile(rb"([{|}%~*])")
+_DROPPED_FROM_PHRASES = _DROPPED.translate(None, b"".join(_WILDCARDS))
+# A shorter text is searched faster than it is indexed.
+_INDEXED = 16 << 10
 _MOST_SPELLINGS = 32
 _COLON = re.compile(rb"\s{0,8}:")
-_GROUP = re.compile(r"\{[^{}]*\}")
-_INNER_GROUP = re.compile(r"\{[^{}]*\}(?=(?:[^{}]|\{[^{}]*\})*\})")
+_GROUP = re.compile(rb"(\{[^{}]*\})")
+_INNER_GROUP = re.compile(rb"\{[^{}]*\}(?=(?:[^{}]|\{[^{}]*\})*\})")
 _CLASSES = (string.ascii_lowercase.encode(), string.ascii_uppercase.encode(), string.digits.encode())
 _CLASS = bytes(next((n for n, kind in enumerate(_CLASSES, 1) if byte in kind), 0) for byte in range(256))
 
@@ -59,30 +69,33 @@ def _alignments(word: bytes) -> list[set[int]]:
     return [_fours(word[skip:]) for skip in range(4)]
 
 
-def _longest_word(text: str) -> bytes:
-    return max((squeeze(part.encode()) for part in _WILDCARD.split(text)), key=len)
+def _longest_word(text: bytes) -> bytes:
+    return max(_WILDCARD.split(text)[::2], key=len)
 
 
 class Phrase:
+    """Its parts are worked out one by one, so that a log pays little for a phrase that it cannot match."""
+
     def __init__(self, text: str) -> None:
         self.text = text
+        self._squeezed = text.encode().translate(_LOWER, _DROPPED_FROM_PHRASES)
+        self._flat = _INNER_GROUP.sub(b"~", self._squeezed)
+        self.stem = _longest_word(_GROUP.sub(b"~", self._flat))
+        """Every match holds this string, which is many times faster to look for."""
 
     @cached_property
     def anchors(self) -> list[tuple[bytes, ...]]:
-        """Every match holds one string of each tuple. They are many times faster to look for."""
-        flat = _INNER_GROUP.sub("~", self.text)
-        choices = [tuple(map(_longest_word, group[1:-1].split("|"))) for group in _GROUP.findall(flat)]
-        choices.append((_longest_word(_GROUP.sub("~", flat)),))
+        """Every match holds one string of each tuple, too."""
+        parts = [part.strip(b"{}").split(b"|") for part in _GROUP.split(self._flat)]
+        choices = [tuple(map(_longest_word, group)) for group in parts[1::2]]
         # Words such as "error" and "803" are each in any long log, and seldom side by side.
-        parts = [part.strip("{}").split("|") for part in re.split(f"({_GROUP.pattern})", flat)]
         if 1 < math.prod(map(len, parts)) <= _MOST_SPELLINGS:
-            choices.append(tuple(_longest_word("".join(words)) for words in itertools.product(*parts)))
+            choices.append(tuple(_longest_word(b"".join(words)) for words in itertools.product(*parts)))
         return sorted(filter(all, choices), key=lambda words: -min(map(len, words)))
 
     @cached_property
     def pattern(self) -> re.Pattern[bytes]:
-        parts = _WILDCARD.split(self.text)
-        return re.compile(b"".join(_WILDCARDS.get(part) or squeeze(part.encode()) for part in parts))
+        return re.compile(b"".join(_WILDCARDS.get(part, part) for part in _WILDCARD.split(self._squeezed)))
 
 
 class Passage:
@@ -91,7 +104,8 @@ class Passage:
     def __init__(self, text: bytes) -> None:
         self.text = text
         self._squeezed = squeeze(text)
-        self._fours = _fours(self._squeezed)
+        self._fours = _fours(self._squeezed) if len(text) > _INDEXED else None
+        self._held: dict[bytes, bool] = {}
         self._spans: dict[Phrase, list[Span]] = {}
 
     @cached_property
@@ -101,13 +115,24 @@ class Passage:
 
     def find(self, phrase: Phrase) -> list[Span]:
         if phrase not in self._spans:
-            possible = all(any(map(self._holds, words)) for words in phrase.anchors)
-            self._spans[phrase] = list(self._whole_words(phrase)) if possible else []
+            self._spans[phrase] = list(self._whole_words(phrase)) if self._may_hold(phrase) else []
         return self._spans[phrase]
 
+    def _may_hold(self, phrase: Phrase) -> bool:
+        # The index is asked about every word before the text is searched for any.
+        for test in (self._holds,) if self._fours is None else (self._indexed, self._holds):
+            if not (test(phrase.stem) and all(any(map(test, words)) for words in phrase.anchors)):
+                return False
+        return True
+
+    def _indexed(self, word: bytes) -> bool:
+        """An index of the text's aligned groups of four rules most words out."""
+        return self._fours is None or any(map(self._fours.issuperset, _alignments(word)))
+
     def _holds(self, word: bytes) -> bool:
-        """Whether the text holds the word. An index of its aligned groups of four rules most words out."""
-        return any(map(self._fours.issuperset, _alignments(word))) and word in self._squeezed
+        if word not in self._held:
+            self._held[word] = self._indexed(word) and word in self._squeezed
+        return self._held[word]
 
     def _whole_words(self, phrase: Phrase) -> Iterator[Span]:
         """Matches of whole words only: not "hip error" in "chip error", nor 34 in 345."""
@@ -141,6 +166,7 @@ class Signature:
     cleared_by: Phrases
     unless: Phrases
     always: bool
+    by_path: bool | None
     in_crash: bool
     two_releases: bool
     source: str
@@ -244,6 +270,7 @@ def _signature(row: Mapping[str, Any]) -> Signature:
         cleared_by=phrases(row.get("cleared_by", ())),
         unless=phrases([*row.get("unless", ()), "@source-code", *(["@listing"] if in_crash else [])]),
         always=row.get("always", False),
+        by_path=row.get("by_path"),
         in_crash=in_crash,
         two_releases=row.get("two_releases", False),
         source=row["source"],

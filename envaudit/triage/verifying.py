@@ -85,6 +85,9 @@ def _trials(audit: Audit, match: Match, scanned: Report) -> Iterator[Finding]:
             match.finding(),
             key=f"{match.cause.id}:{name}",
             title=f"{name} cannot be opened by its name",
+            cause="The log's program could not open it, so it was opened again in a fresh process here.",
+            evidence=(),
+            remedies=(),
             # A caller with a RUNPATH of its own may still find it.
             severity="warning",
             caveat="",

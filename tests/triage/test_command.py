@@ -42,6 +42,11 @@ def test_a_log_with_only_hints_is_not_said_to_match_a_cause():
     assert "weak lead" not in envaudit("triage", "-", input=TLS).stdout
 
 
+def test_a_weak_lead_is_no_error():
+    weak, firm = (report_json("triage", "-", input=log) for log in ("Failed to open GLFW window", TLS))
+    assert [answer.one("triage.")["severity"] for answer in (weak, firm)] == ["info", "error"]
+
+
 def test_verify_reads_the_program_that_the_log_names(broken):
     _, message = broken
     answer = report_json("triage", "-", "--verify", input=message)
@@ -71,7 +76,12 @@ def test_verify_hands_a_library_that_would_not_open_to_the_cause_search(tmp_path
     def verify(**variables):
         return report_json("triage", "-", "--verify", input=log, env={**os.environ, **variables})
 
-    (absent,) = verify()["triage"]["suspicions"]
+    answer = verify()
+    repeat, suspicion = (f for f in answer["findings"] if f["id"] == "triage.missing-library")
+    assert (repeat["verdict"], suspicion["verdict"]) == ("confirmed", "suspected")
+    assert suspicion["cause"] not in repeat["cause"]
+    assert not repeat["remedies"]
+    (absent,) = answer["triage"]["suspicions"]
     assert (absent["verified"], absent["faults"][0]) == ("faults", "triage.missing-library:libplugin.so.3")
     cc.library(tmp_path / "libplugin.so.3", "int plugin(void) { return 0; }")
     (present,) = verify(LD_LIBRARY_PATH=str(tmp_path))["triage"]["suspicions"]

@@ -158,6 +158,15 @@ def test_a_message_across_two_blocks_is_found_once_with_its_line_number(shift):
     assert match.lines == {message: lines + 1}
 
 
+def test_the_index_of_a_long_log_hides_no_match():
+    filler = "".join(f"step {n} took {n * 7} ms\n" for n in range(1000))
+    logs = KNOWN[::4]
+    ranked = [
+        (log["first"], names((filler + "x" * n + "\n" + log["text"]).encode())) for n, log in enumerate(logs)
+    ]
+    assert [(first, found) for first, found in ranked if found[:1] != [first]] == []
+
+
 def test_a_flood_of_one_line_hides_nothing_and_keeps_the_line_numbers():
     flood = b"app: libfoo.so.1: cannot open shared object file\n" * 500
     rare, common = match_log(flood + b"OMP: Error #15\n" + flood)
