@@ -1,33 +1,32 @@
-"""Write rules.md from the pages that `envaudit explain` shows: `make docs`."""
+"""Write rules.md, the index of the pages that `envaudit explain` shows: `make docs`."""
 
-import itertools
-import re
 from pathlib import Path
 
-from envaudit.audit.pages import RulePage, all_pages
-from envaudit.triage import cause_pages
+from envaudit.audit.pages import all_pages
 
+_CHECKOUT = Path(__file__).resolve().parents[1]
 _OPENING = """# The rules
 
 <!-- Written by write_rules.py. Edit a rule's own page, and run `make docs`. -->
 
-`envaudit explain ID` shows the same pages. Those under `triage` are the causes that a log can point to.
-"""
+Each page gives a rule's symptom, cause, proof, limits and fixes. `envaudit explain ID` shows it in a
+terminal. The headings are the probes' names for `--only` and `--skip`, except that `package` and `run` belong
+to the commands `check` and `run`. `envaudit explain triage` lists the causes that a log can point to."""
 
 
-def manual() -> str:
-    pages = sorted((all_pages() | cause_pages()).values(), key=lambda page: page.id.split("."))
-    groups = {name: list(own) for name, own in itertools.groupby(pages, lambda page: page.id.split(".")[0])}
-    parts = [_OPENING, " · ".join(f"[{name}](#{name})" for name in groups) + "\n"]
-    for name, own in groups.items():
-        parts += [f"## {name}\n", *map(_section, own)]
-    return "\n".join(parts)
-
-
-def _section(page: RulePage) -> str:
-    body = re.sub(r"^## (.*)", r"#### \1", page.markdown.partition("\n")[2], flags=re.MULTILINE)
-    return f"### `{page.id}`\n\n{page.title}.\n{body}"
+def index() -> str:
+    files = {
+        file.stem: file.relative_to(_CHECKOUT)
+        for pattern in ("probes/*/pages/*.md", "envaudit/*/rules/*.md")
+        for file in _CHECKOUT.glob(pattern)
+    }
+    groups: dict[str, list[str]] = {}
+    for page in all_pages().values():
+        line = f"- [`{page.id}`](../{files[page.id]}): {page.title}"
+        groups.setdefault(page.id.partition(".")[0], []).append(line)
+    sections = [f"## {name}\n\n" + "\n".join(lines) for name, lines in groups.items()]
+    return "\n\n".join([_OPENING, *sections]) + "\n"
 
 
 if __name__ == "__main__":
-    Path(__file__).with_name("rules.md").write_text(manual(), encoding="utf-8")
+    Path(__file__).with_name("rules.md").write_text(index(), encoding="utf-8")

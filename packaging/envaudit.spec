@@ -1,4 +1,5 @@
 # The Python distribution is gpu-envaudit, since envaudit on PyPI is another project.
+# This file is tested with Debian's rpmbuild and stand-ins for Fedora's macros, and has not been through mock.
 Name:           envaudit
 Version:        0.2.0
 Release:        %autorelease

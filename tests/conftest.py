@@ -1,3 +1,9 @@
+"""Outside tests/real and tests/gpu, a test gives the same result on any machine.
+
+The machine's GPUs, compute stacks, package databases and stack variables are hidden from envaudit, so that a
+test meets only what it makes. tests/support/launch/bare_host.py lists the hidden paths.
+"""
+
 import os
 from pathlib import Path
 

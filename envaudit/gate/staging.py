@@ -1,4 +1,16 @@
-"""The two roots of a check: the system as it is, and as installing the packages would leave it."""
+"""The two roots of a check: the system as it is, and as installing the packages would leave it.
+
+- The files of the installed version go. So do those of a package named in `Obsoletes`, in both `Conflicts`
+  and `Replaces`, or in `--remove`. `Breaks` with `Replaces` removes a package that the new one also
+  `Provides`, or that it breaks in every version. Of a boolean RPM dependency only the names count.
+- An older build (`--against`) is laid over the system first, and must have the format of the new one.
+- An edited `%config(noreplace)` file or conffile stays, and dpkg's diversions apply.
+- An installed package that pins the old version, or that the new one `Breaks`, is listed as not checked.
+- A conda package goes into the active conda environment, or else `/opt/conda`, with its placeholder
+  replaced. Build strings, `constrains` and link scripts are ignored.
+- A wheel goes into the active environment, or else the first Python that suits its tags.
+- A build root declares nothing, and replaces only the files at its own paths. Source packages are left out.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""The tool that made a Python or conda environment, and its commands for changing packages."""
+"""The tool that made a Python or conda environment, and its commands for changing packages.
+
+In a uv or pixi project, the command changes the project's own file, because the next sync would undo
+anything else. An environment that `UV_PROJECT_ENVIRONMENT` has moved is taken for a plain venv.
+"""
 
 from __future__ import annotations
 

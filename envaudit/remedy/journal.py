@@ -2,6 +2,11 @@
 
 A file's name holds its state, so that changing the state needs no room on the disk. `N.json` is a fix that
 was checked and stands. `N.pending.json` is one that is being made or taken back.
+
+The file is JSON with the fields of `Record`, whose steps have those of `steps.Step`. A fingerprint is
+`sha256:HEX` or `link:TARGET`. A journal of release 0.1.0 has a new file's text in `content`, and no
+`written`. Bytes that are not UTF-8 are stored as Python's `surrogateescape` gives them. A newer
+`journal_version` is refused, and root refuses a journal that another user can write.
 """
 
 from __future__ import annotations

@@ -1,8 +1,11 @@
-"""The JSON Schema of a report, derived from the records. `report.schema.json` is its output."""
+"""The JSON Schema of a report, from the records and their docstrings. `report.schema.json` is its output."""
 
 from __future__ import annotations
 
+import ast
 import dataclasses
+import inspect
+import itertools
 import json
 import typing
 from collections.abc import Mapping
@@ -30,11 +33,21 @@ def schema_text() -> str:
 
 def _record(record: Any, definitions: dict[str, Any]) -> dict[str, Any]:
     hints = typing.get_type_hints(record)
-    return {
+    properties = {name: _describe(hint, definitions) for name, hint in hints.items()}
+    schema = {
         "type": "object",
         "required": required_fields(record) + _PROMISED.get(record, []),
-        "properties": {name: _describe(hint, definitions) for name, hint in hints.items()},
+        "properties": properties,
     }
+    # Python keeps no docstring of a field, so they are read from the source.
+    definition = ast.parse(inspect.getsource(record)).body[0]
+    assert isinstance(definition, ast.ClassDef)
+    for field, following in itertools.pairwise(definition.body):
+        match field, following:
+            case ast.AnnAssign(target=ast.Name(name)), ast.Expr(ast.Constant(str(text))):
+                properties[name]["description"] = inspect.cleandoc(text)
+    description = ast.get_docstring(definition)
+    return {"description": description, **schema} if description else schema
 
 
 def _describe(annotation: Any, definitions: dict[str, Any]) -> dict[str, Any]:

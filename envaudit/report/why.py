@@ -1,4 +1,4 @@
-"""The answer of `envaudit why`. As JSON its fields are a contract."""
+"""The answer of `envaudit why`. Its JSON is an `Answer`, whose fields later releases keep."""
 
 from __future__ import annotations
 

@@ -3,7 +3,9 @@
 #     ansible-playbook -i inventory playbook.yml -e '{"envaudit_arguments": ["--no-gpu"]}'
 #
 # Variables: envaudit_command (on the hosts), envaudit_local_command (on this machine), envaudit_arguments
-# (a list, for `envaudit scan`), envaudit_timeout (seconds) and envaudit_reports (a folder on this machine).
+# (a list, for `envaudit scan`), envaudit_timeout (seconds for each host, 600 by default) and envaudit_reports
+# (an absolute path on this machine, ./envaudit-reports by default). Install envaudit on all machines first.
+# The reports are private, and an earlier run's are kept under dated names.
 # The run fails if `envaudit report` does: for a fault, or for a host without a report.
 
 - name: Audit the GPU and numeric libraries

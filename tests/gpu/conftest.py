@@ -1,4 +1,14 @@
-"""Tests on a real NVIDIA GPU; docs/cuda.md says what they need. A skip fails."""
+"""Tests on a real NVIDIA GPU. A skip fails.
+
+    ENVAUDIT_TORCH_PREFIX=~/venvs/torch make test-gpu
+
+They stage their faults with variables and temporary folders only, and need:
+
+- a GPU of sm_90 or later, and nvidia-smi;
+- NVIDIA's OpenCL, Vulkan and EGL drivers, with the Vulkan loader and libglvnd;
+- a toolkit with nvcc, and an older driver in its compat/ folder;
+- that virtual environment, with CUDA builds of PyTorch, JAX, CuPy and numba-cuda.
+"""
 
 import os
 import shutil

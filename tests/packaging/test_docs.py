@@ -13,8 +13,16 @@ PAGES = [CHECKOUT / "README.md", *sorted((CHECKOUT / "docs").glob("*.md"))]
 
 
 def test_the_rules_are_those_that_explain_shows():
-    manual = runpy.run_path(str(CHECKOUT / "docs/write_rules.py"))["manual"]
-    assert (CHECKOUT / "docs/rules.md").read_text() == manual(), "run `make docs`"
+    index = runpy.run_path(str(CHECKOUT / "docs/write_rules.py"))["index"]
+    assert (CHECKOUT / "docs/rules.md").read_text() == index(), "run `make docs`"
+
+
+def test_each_command_and_option_is_in_the_manual():
+    text = "".join(page.read_text() for page in PAGES)
+    released = (CHECKOUT / "tests/engine/interface.txt").read_text()
+    words = set(re.findall(r"^envaudit (?:\w+ )?(\w+|--[\w-]+)$", released, re.M))
+    assert words
+    assert {word for word in words if word not in text} == set()
 
 
 def test_each_rule_has_every_part():

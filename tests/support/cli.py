@@ -1,4 +1,9 @@
-"""Running the real command, as a user does."""
+"""Running the real command, as a user does.
+
+These helpers fork it from a process that has already imported envaudit, and start a new process when a test
+changes what the loader or Python reads at start-up. To test the start itself, or to send signals, pass
+`COMMAND` to `subprocess`.
+"""
 
 import contextlib
 import functools

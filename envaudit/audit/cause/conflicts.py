@@ -160,7 +160,7 @@ def _option_twice(case: ConflictCase[Any]) -> Explanation | None:
 
 
 def _gpu_addresses(case: ConflictCase[Any]) -> Explanation | None:
-    """The cause of github.com/ROCm/clr/issues/155, which docs/cases.md sets out."""
+    """The cause of github.com/ROCm/clr/issues/155, as `opencl.known-conflict` sets it out."""
 
     def loaded(member: Member, name: str) -> str | None:
         paths = case.survey.alone[member].mapped

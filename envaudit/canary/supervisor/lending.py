@@ -4,6 +4,9 @@ To look for leaks, it clones a helper with `CLONE_UNTRACED`, which attaches to e
 detaches again (compiler-rt, sanitizer_stoptheworld_linux_libcdep.cpp). That helper is traced all the same,
 and is held at both calls while the thread changes hands. The thread that prints the report waits for the
 helper, so it is back before it needs its tracer for a filtered call.
+
+At the moment when the check starts, a second thread's write to standard error can still fail, and its
+`dlopen` can end the process.
 """
 
 from __future__ import annotations

@@ -114,6 +114,16 @@ class Experiment:
     label: str
     role: Role
     outcome: OutcomeKind
+    """How it ended.
+
+    passed: the work was done, the values were right, and the process exited cleanly.
+    wrong-value: a result was wrong, or a device was missing.
+    error: a library returned an error, or would not load.
+    exit: something called `exit` before the work was done, even with status 0.
+    signal: it crashed.
+    timeout: it hung, or printed more than 256 MiB.
+    unavailable: it could not be tried, which is neither a pass nor a failure.
+    """
     detail: str = ""
     """One line for people, such as "kernel ran" or "SIGSEGV in fesetenv (libopenlibm.so.3)"."""
     stage: str | None = None

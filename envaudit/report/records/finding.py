@@ -54,11 +54,14 @@ class Waiver:
 @dataclass(frozen=True, slots=True)
 class Finding:
     id: str
+    """The rule, such as "opencl.vendor-conflict"."""
     key: str
+    """The rule and its subject. It is the same across releases, roots and home folders."""
     probe: str
     severity: Severity
     verdict: Verdict
     title: str
+    """What breaks. Like every sentence of a report, its wording may change."""
     cause: str = ""
     """Why it happens, or "cause not established"."""
     caveat: str = ""
@@ -66,6 +69,7 @@ class Finding:
     target: str | None = None
     """The program, library or environment in which it was found. None for the host."""
     culprits: tuple[Culprit, ...] = ()
+    """The files on both sides of the fault, by their real paths."""
     evidence: tuple[Evidence, ...] = ()
     experiments: tuple[Experiment, ...] = ()
     remedies: tuple[Remedy, ...] = ()

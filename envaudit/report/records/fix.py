@@ -59,6 +59,8 @@ class ManualStep:
 @dataclass(frozen=True, slots=True)
 class Fix:
     state: Literal["nothing", "planned", "applied", "rolled-back", "undone"]
+    """With nothing, there is no fault or no automatic remedy. With rolled-back, the check after the change
+    failed."""
     offers: tuple[Offer, ...] = ()
     changes: tuple[FileChange, ...] = ()
     use: tuple[str, ...] = ()

@@ -97,6 +97,19 @@ class Remedy:
     """The devices that worked in its trial."""
     experiments: tuple[Experiment, ...] = ()
     reach: Reach | None = None
-    """What it was checked for. None for a remedy that only a person can carry out."""
+    """What was checked for side effects. None for a remedy that only a person can carry out.
+
+    program: that program or the interpreter's modules, and their drivers.
+    environment: also the environment's programs, those on the PATH, and the system's.
+    user: also every other target of the scan.
+    machine: the remaining vendors, in the remedy's own trial.
+    """
     objection: Objection | None = None
-    """Why it is not automatic, although `envaudit fix` carries it out for a user who names it."""
+    """Why it is not automatic, although `envaudit fix` carries it out for a user who names it.
+
+    breaks: it breaks something that works.
+    drops-library: it removes the only folder that supplies some other library.
+    only-driver: it hides the only GPU, or disables the only vendor that may work.
+    cause: it changes the whole machine, although nothing installed is known to be the cause.
+    other-programs: it changes which libraries unrelated programs get.
+    """

@@ -74,6 +74,8 @@ class Setting:
 @dataclass(frozen=True, slots=True)
 class Bisection:
     result: Literal["found", "not-environment", "unsettled"]
+    """With not-environment, it fails in the same way without all the settings that were tried. With
+    unsettled, the reruns could not decide, as when the failure comes and goes."""
     summary: str
     causes: tuple[Setting, ...] = ()
     """It fails with these, and not once any one of them is taken away."""
@@ -106,9 +108,11 @@ class CommandRun:
     meaning: str = ""
     """What the fault is, in words, such as the kind of floating-point exception."""
     loader_error: str = ""
+    """The dynamic loader's message with which the process ended."""
     libraries: tuple[Culprit, ...] = ()
     """What the failed program had loaded when it ended."""
     conclusion: str = ""
+    """The cause, in words."""
     explained_by: tuple[str, ...] = ()
     """The keys of the findings that explain the failure."""
     bisection: Bisection | None = None
@@ -178,7 +182,12 @@ class Transaction:
     undo: str = ""
     """The shell command that takes it back. Empty where none can."""
     no_undo: NoUndo | None = None
-    """Why it cannot be taken back. `phrases.NO_UNDO` says each reason in words."""
+    """Why it cannot be taken back.
+
+    release-upgrade: it moved the system to another release.
+    unavailable: an old version is neither in the repository lists nor in the cache.
+    no-tool: it is in dnf 4's history, and only dnf5 is installed.
+    """
 
 
 @dataclass(frozen=True, slots=True)
@@ -345,12 +354,14 @@ class Scope:
 class Report:
     schema_version: int = SCHEMA_VERSION
     findings: tuple[Finding, ...] = ()
+    """The most serious first."""
     not_checked: tuple[NotChecked, ...] = ()
     checked: tuple[Checked, ...] = ()
     failures: tuple[ProbeFailure, ...] = ()
     notes: tuple[str, ...] = ()
     tables: tuple[Table, ...] = ()
     inventory: tuple[Item, ...] = ()
+    """The libraries, drivers, devices and canary results that the scan saw."""
     command: str = "scan"
     version: str = ""
     """Of envaudit."""
@@ -362,11 +373,13 @@ class Report:
     run: CommandRun | None = None
     """Only from `envaudit run`."""
     triage: Triage | None = None
+    """Only from `envaudit triage`."""
     comparison: Comparison | None = None
     """Only from `envaudit diff`."""
     fleet: Fleet | None = None
     """Only from `envaudit report`, for several reports."""
     fix: Fix | None = None
+    """Only from `envaudit fix` and `envaudit undo`."""
 
     @property
     def stated(self) -> list[Checked]:

@@ -1,4 +1,7 @@
-"""The report as JUnit XML: a suite for each probe, and a test case for each result."""
+"""The report as JUnit XML: a suite for each probe, and a test case for each result.
+
+It follows the schema of Jenkins's xUnit plugin. A blocked check, or a probe that failed, is an error.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""The report as SARIF 2.1.0. Section numbers are those of the OASIS standard."""
+"""The report as SARIF 2.1.0. Section numbers are those of the OASIS standard.
+
+A suspected finding has the kind `open`, a cleared one `pass`, and a waived one a suppression. What was not
+checked is a notification, and a blocked check makes `executionSuccessful` false.
+"""
 
 from __future__ import annotations
 

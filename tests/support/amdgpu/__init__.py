@@ -1,7 +1,28 @@
-"""A machine with AMD GPUs, on which AMD's real libraries run. docs/rocm.md says what it does not prove.
+"""A machine with AMD GPUs, on which AMD's real libraries run.
 
 It is a bubblewrap sandbox with its own /sys, /dev and /etc/ld.so.preload. The last names the stand-in for the
 kernel driver (driver.h), so that no variable shows the stand-in, and no search for a cause can take it away.
+
+These parts are real: HSA, HIP, comgr and hiprtc of Debian 12's ROCm 5.2 and conda-forge's 6.0 and 6.3, and
+Debian 13's clr 5.7, Mesa 25.0, libdrm and clinfo. The hiprtc of that 6.0 always aborts, and is not used.
+The kernel driver, the topology in /sys, a device cgroup's refusal and the GPU are stand-ins.
+
+No GPU instruction is ever executed. A thread reads the runtime's queues, recognises envaudit's kernels by
+name and computes their results in C. A pass shows that the runtime compiled, loaded and dispatched a kernel
+with the right arguments. It does not show that the code is right, that an override is safe, or that a real
+driver answers as the stand-in does. Hangs, memory faults, APUs, SDMA and shared virtual memory are not
+modelled.
+
+On its gfx803, clinfo crashes as in github.com/ROCm/clr/issues/155. The real libraries choose the addresses,
+and the stand-in has no rule about Mesa, but its check for overlaps was written with that crash in mind. It
+copies these behaviours from Linux 6.12:
+
+- Each open of a render node gets its own address space (`amdgpu_driver_open_kms`).
+- High addresses are offered only if the space exceeds 47 bits, and a gfx803 has at most 40
+  (`amdgpu_info_ioctl`, `gmc_v8_0_sw_init`).
+- KFD may acquire a space that already has mappings (`amdgpu_vm_make_compute`).
+- Both sides may allocate from 64 KiB or less (`kfd_init_apertures_vi`, `AMDGPU_VA_RESERVED_BOTTOM`).
+- A mapping that overlaps another is refused (`amdgpu_vm_bo_map`).
 """
 
 import hashlib
