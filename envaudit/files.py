@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
-import secrets
 import stat
 from pathlib import Path
 
@@ -21,7 +20,7 @@ def write_atomically(
 
     The file gets `mode`, or with `keep_access` the owner and rights of the old one. Else the umask decides.
     """
-    draft = path.with_name(f".envaudit-{secrets.token_hex(6)}.tmp")
+    draft = path.with_name(f".envaudit-{os.urandom(6).hex()}.tmp")
     # Whoever opens the draft while it is readable could go on reading it.
     opener = functools.partial(os.open, mode=0o666 if mode is None and not keep_access else 0o600)
     try:
@@ -101,3 +100,11 @@ def identity(host_path: str) -> object:
     except OSError:
         return None
     return info.st_dev, info.st_ino, info.st_size, info.st_ctime_ns
+
+
+def checksum(content: bytes, algorithm: str = "sha256") -> str:
+    """In hexadecimal, to name or recognise the content."""
+    # Imported late, since it loads OpenSSL and most scans hash nothing.
+    import hashlib
+
+    return hashlib.new(algorithm, content, usedforsecurity=False).hexdigest()

@@ -9,7 +9,8 @@ import select
 import stat
 from typing import BinaryIO, Protocol
 
-_CHUNK = 1 << 20
+# Each read allocates this much, and malloc would map and unmap anything much larger.
+_CHUNK = 1 << 16
 # In `producer > fifo & envaudit triage fifo`, either side may open the pipe first.
 _MILLISECONDS_FOR_A_WRITER = 1000
 _STDIN = 0

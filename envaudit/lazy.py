@@ -14,10 +14,12 @@ from typing import TYPE_CHECKING, Any
 __all__ = ["dataclass", "import_on_demand"]
 
 _FROZEN_WITH_SLOTS = {"frozen": True, "slots": True}
-# What `dataclasses` adds to such a class.
+_OTHER_OPTIONS = ("eq", "kw_only")
+# What `dataclasses` adds to such a class. Most of those that are used at all need only the first group.
+_BASIC = ("__init__", "__setattr__", "__delattr__", "__getstate__", "__setstate__", "__dataclass_fields__")
 _GENERATED = (
-    *("__init__", "__repr__", "__eq__", "__hash__", "__setattr__", "__delattr__"),
-    *("__getstate__", "__setstate__", "__match_args__", "__dataclass_fields__", "__dataclass_params__"),
+    *_BASIC,
+    *("__repr__", "__eq__", "__hash__", "__match_args__", "__dataclass_params__"),
     *(("__replace__",) if sys.version_info >= (3, 13) else ()),
 )
 _NO_FIELDS = ("ClassVar", "InitVar", "KW_ONLY")
@@ -59,8 +61,9 @@ else:
         """
         if cls is None:
             return functools.partial(dataclass, **options)
-        if options == _FROZEN_WITH_SLOTS and _is_plain(cls):
-            return _unfinished(cls)
+        main = {name: value for name, value in options.items() if name not in _OTHER_OPTIONS}
+        if main == _FROZEN_WITH_SLOTS and _is_plain(cls):
+            return _unfinished(cls, options)
         return dataclasses.dataclass(cls, **options)
 
 
@@ -71,17 +74,18 @@ def _is_plain(cls: type) -> bool:
     return cls.__bases__ == (object,) and not special
 
 
-def _unfinished(written: type) -> type:
+def _unfinished(written: type, options: dict[str, bool]) -> type:
     """The class with its slots, and with a placeholder for all that `dataclasses` generates."""
     body = {name: value for name, value in vars(written).items() if name not in ("__dict__", "__weakref__")}
     body["__qualname__"] = written.__qualname__
     slots = tuple(inspect.get_annotations(written))
 
-    def finish() -> None:
+    def finish(wanted: str) -> None:
         # Each call has its own copy for `dataclasses` to change, so threads that meet here need no lock.
         copy = type(written.__name__, (), body | {"__doc__": written.__doc__ or written.__name__})
-        model: type = dataclasses.dataclass(frozen=True, slots=True)(copy)
-        for name in _GENERATED:
+        left_out = {"repr": False, "eq": False} if wanted in _BASIC else {}
+        model: type = dataclasses.dataclass(**options | left_out)(copy)
+        for name in _BASIC if left_out else _GENERATED:
             setattr(cls, name, getattr(model, name))
 
     kept = {name: value for name, value in body.items() if name not in slots}
@@ -93,9 +97,9 @@ def _unfinished(written: type) -> type:
 class _Placeholder:
     """An attribute of a class that `finish` replaces with the real one."""
 
-    def __init__(self, name: str, finish: Callable[[], None]) -> None:
+    def __init__(self, name: str, finish: Callable[[str], None]) -> None:
         self._name, self._finish = name, finish
 
     def __get__(self, instance: object, owner: type) -> Any:
-        self._finish()
+        self._finish(self._name)
         return getattr(owner if instance is None else instance, self._name)

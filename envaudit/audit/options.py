@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 
 from ..errors import AuditError
+from ..lazy import dataclass
 
 DEFAULT_TIMEOUT = 30.0
 DEFAULT_BUDGET, LONG_BUDGET = 120.0, 600.0

@@ -12,7 +12,6 @@ import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from importlib.metadata import EntryPoint
 
 from ..canary.lab import CanaryRunner, Lab, NoRunner, side_by_side
 from ..errors import AuditError
@@ -33,6 +32,7 @@ from .options import Options
 from .probe import Result
 from .probe_names import HOST_PROBES
 from .progress import Progress
+from .registry import EntryPoint
 from .target import Target
 from .targets import open_root, resolve
 from .targets.unowned import Search

@@ -19,7 +19,7 @@ from ..errors import AuditError
 from ..host.isolation import behind_mps
 from ..host.root import Root
 from ..host.state import make_folder, state_folder
-from ..host.user import invoking_user
+from ..host.user import invoking_user, is_real_root
 from ..host.variables import relevant
 from ..kernels.reproducer import is_julia, julia_command
 from ..report.credentials import mask
@@ -52,7 +52,7 @@ class Runner:
         """What the report should say about the way canaries were run."""
         self._root, self._timeout, self._env = root, timeout, env
         self._user = invoking_user(env)
-        self._as_root = not self._user and trust.is_real_root()
+        self._as_root = not self._user and is_real_root()
         self._pool = Pool()
         self._hangs = Hangs()
         self._gpu = GpuTurns(env, no_gpu, self.notes)

@@ -6,7 +6,6 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from pathlib import Path
 
 from ..report.records import Open
 from ..report.records.remedy import LIBRARY_VARIABLES
@@ -17,16 +16,6 @@ from .spec import Canary, Outcome
 from .supervisor.guard import objection
 
 _LIBRARY = re.compile(r"[^\s\"']*\.so(?:\.\d+)*(?![\w.])")
-
-
-def is_real_root() -> bool:
-    """Whether this process is root, and not merely root in an ordinary user's namespace."""
-    if os.geteuid():
-        return False
-    try:
-        return Path("/proc/self/uid_map").read_text().split()[:2] == ["0", "0"]
-    except OSError:
-        return True
 
 
 def check_scripts(canary: Canary, interpreter: str) -> None:

@@ -1,7 +1,5 @@
 """The `envaudit` command."""
 
-import atexit
-import gc
 import importlib
 import os
 import sys
@@ -65,9 +63,6 @@ def _run(app: typer.Typer) -> None:
 
 
 def main() -> None:
-    # A scan keeps nearly all that it builds, so collections, and the last of all, only cost time.
-    gc.set_threshold(200_000)
-    atexit.register(gc.freeze)
     close_state(os.environ)
     named = tuple(name for name in COMMANDS if sys.argv[1:2] == [name])
     try:

@@ -6,18 +6,19 @@ import signal
 import sys
 import typing
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from enum import Enum
 from typing import Annotated, Any
 
 import typer
 
 from ..audit.options import DEFAULT_BUDGET, DEFAULT_TIMEOUT, LARGEST_IMAGE, LONG_BUDGET, Options
+from ..lazy import dataclass
 from ..report.words import printable
 from .output import Output
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Bundle:
     """A group of options, which Typer has no notion of.
 

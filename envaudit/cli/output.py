@@ -6,12 +6,12 @@ import os
 import shutil
 import sys
 import threading
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, NoReturn, TextIO
 
 import typer
 
 from ..errors import AuditError
+from ..lazy import dataclass
 from ..report.render import Style, render
 from ..report.words import listed, printable
 
@@ -30,7 +30,7 @@ INTERRUPTED = threading.Event()
 """It was Ctrl-C that stopped it. The report is shown, and then the command ends as an interrupted one."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Output:
     format: str = "text"
     file: str | None = None

@@ -27,10 +27,13 @@ def command(
 ) -> None:
     """Find conflicts, prove them in child processes, and test fixes."""
     from ..audit.scanner import scan
-    from ..canary.reproducer import prepare_folder, write_reproducers
     from ..remedy.journal import reminders
 
-    folder = None if reproducer is None else prepare_folder(reproducer)
+    folder = None
+    if reproducer is not None:
+        from ..canary.reproducer import prepare_folder, write_reproducers
+
+        folder = prepare_folder(reproducer)
     with progress() as onlooker:
         report = scan(replace(options, targets=tuple(targets or ())), progress=onlooker)
     if report.scope.root == "/":

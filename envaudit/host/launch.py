@@ -39,7 +39,7 @@ class Confinement:
     """Its settings of resource limits, as they are written."""
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(frozen=True, slots=True, eq=False, kw_only=True)
 class Launch:
     kind: Literal["unit", "kernel"]
     name: str

@@ -8,13 +8,13 @@ tell what the interpreter will open without running it.
 from __future__ import annotations
 
 import fnmatch
-import hashlib
 import json
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict
 
+from ..files import checksum
 from ..lazy import dataclass
 from ..report.records import Open
 from .root import Root
@@ -55,7 +55,7 @@ class LoadFirst:
 
     @property
     def file_name(self) -> str:
-        return _NAME.format(hashlib.sha256(os.fsencode(self.library)).hexdigest()[:8])
+        return _NAME.format(checksum(os.fsencode(self.library))[:8])
 
     def text(self) -> str:
         """The contents of its `.pth` file, in ASCII."""

@@ -131,7 +131,7 @@ class Root:
             raise OSError(errno.EINVAL, "not a regular file", path)
         if limit > _SIGNATURE_SIZE:
             note_read(info)
-        with open(os.open(host_path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+        with open(os.open(host_path, os.O_RDONLY | os.O_NONBLOCK), "rb", buffering=0) as file:
             return read_at_most(file, limit)
 
     def read_text(self, path: str, limit: int = TEXT_LIMIT) -> str | None:

@@ -7,6 +7,7 @@ import grp
 import os
 import pwd
 from collections.abc import Mapping
+from pathlib import Path
 
 from ..lazy import dataclass
 from .root import Root
@@ -22,6 +23,16 @@ class User:
 
 
 SUPERUSER = User("root", 0, 0, (), "/root")
+
+
+def is_real_root() -> bool:
+    """Whether this process is root, and not merely root in an ordinary user's namespace."""
+    if os.geteuid():
+        return False
+    try:
+        return Path("/proc/self/uid_map").read_text().split()[:2] == ["0", "0"]
+    except OSError:
+        return True
 
 
 def invoking_user(env: Mapping[str, str]) -> User | None:

@@ -22,15 +22,15 @@ _LIST = re.compile(r"PATH$|_DIRS$|FILENAMES$|_FILES$|_LAYERS$|^LD_(PRELOAD|AUDIT
 
 def relevant(env: Mapping[str, str]) -> dict[str, str]:
     """Those of `env` that matter, sorted by name."""
-    known = _pattern("group")
-    return {name: env[name] for name in sorted(env) if known.match(name) and not _SECRET.search(name)}
+    return {name: env[name] for name in sorted(env) if _is_in("group", name) and not _SECRET.search(name)}
 
 
 def unlisted(env: Mapping[str, str]) -> list[str]:
     """The names of the other variables that a canary may do without. Their values go into no report."""
-    known, guards = _pattern("group"), _pattern("guard")
     names = (name for name in sorted(env) if name.isidentifier() and may_change_in_canary(name))
-    return [name for name in names if not (known.match(name) or guards.match(name) or _SECRET.search(name))]
+    return [
+        name for name in names if not (_is_in("group", name) or _is_in("guard", name) or _SECRET.search(name))
+    ]
 
 
 def is_list(name: str) -> bool:
@@ -46,12 +46,12 @@ def why_kept(name: str) -> str | None:
 
 def selects_drivers(name: str) -> bool:
     """Whether the variable tells an ICD loader which drivers or layers to open."""
-    return bool(_pattern("selector").match(name))
+    return _is_in("selector", name)
 
 
 def is_stack_folder(name: str) -> bool:
     """Whether the variable is known to name a folder that the stack reads, and so holds no user's results."""
-    return bool(_pattern("folder").match(name))
+    return _is_in("folder", name)
 
 
 def may_change_in_canary(name: str) -> bool:
@@ -63,6 +63,15 @@ def _rows(table: str) -> list[dict[str, Any]]:
     return list(read_table(__file__, "variables.toml")[table])
 
 
+def _is_in(table: str, name: str) -> bool:
+    names, prefixes, patterns = _sorted_by_form(table)
+    return name in names or name.startswith(prefixes) or any(fnmatch.fnmatchcase(name, p) for p in patterns)
+
+
 @cache
-def _pattern(table: str) -> re.Pattern[str]:
-    return re.compile("|".join(fnmatch.translate(name) for row in _rows(table) for name in row["names"]))
+def _sorted_by_form(table: str) -> tuple[set[str], tuple[str, ...], set[str]]:
+    """The table's plain names, prefixes and other patterns. One expression for all is slow to compile."""
+    entries = {name for row in _rows(table) for name in row["names"]}
+    names = set(filter(str.isidentifier, entries))
+    prefixed = {entry for entry in entries if entry.endswith("*") and entry[:-1].isidentifier()}
+    return names, tuple(entry[:-1] for entry in prefixed), entries - names - prefixed

@@ -37,7 +37,8 @@ class Files:
 # What was fixed when a loader was built, read from its own file: version, default folders and `$LIB`.
 
 # The built-in folders are one array of strings that each end in a slash (trusted-dirs.h).
-_FOLDERS = re.compile(rb"(?<![\w./+-])(?:/[\w./+-]*lib[\w./+-]*/\0)+")
+# A pattern that starts with a literal is sought many times faster, so the look behind comes second.
+_FOLDERS = re.compile(rb"/(?<![\w./+-]/)[\w./+-]*lib[\w./+-]*/\0(?:/[\w./+-]*lib[\w./+-]*/\0)*")
 _CACHE = re.compile(rb"\0(/[\w./+-]*/ld\.so\.cache)\0")
 _RELEASE = re.compile(rb"release version (\d+)\.(\d+)")
 # The release that brought each, and a string that shows it in an older one: RHEL 8's 2.28 has several.

@@ -11,8 +11,8 @@ import os
 import stat
 from collections.abc import Iterator
 
-from ..canary.trust import is_real_root
 from ..files import note_read
+from ..host.user import is_real_root
 
 _MAX_LINKS = 40
 _TEXT_LIMIT = 1 << 20

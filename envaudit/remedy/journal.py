@@ -21,10 +21,10 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from ..canary.trust import is_real_root
 from ..errors import AuditError
 from ..files import sync_folder, write_atomically
 from ..host.state import mode_for, state_folder
+from ..host.user import is_real_root
 from ..lazy import dataclass
 from ..report.codec import ShapeError, decode, encode
 from . import steps

@@ -9,14 +9,13 @@ from __future__ import annotations
 
 import contextlib
 import errno
-import hashlib
 import os
 import stat
 from collections.abc import Container, Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from ..files import copy_access
+from ..files import checksum, copy_access
 from ..inputs import read_at_most
 from ..lazy import dataclass
 from ..report.records.fix import Action
@@ -229,8 +228,8 @@ def _remove(name: str, folder: int) -> None:
 
 
 def _draft(step: Step) -> str:
-    return f".envaudit-{hashlib.sha256(os.fsencode(step.path)).hexdigest()[:12]}.new"
+    return f".envaudit-{checksum(os.fsencode(step.path))[:12]}.new"
 
 
 def _digest(content: bytes) -> str:
-    return f"sha256:{hashlib.sha256(content).hexdigest()}"
+    return f"sha256:{checksum(content)}"

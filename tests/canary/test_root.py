@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from envaudit.canary.trust import is_real_root
+from envaudit.host.user import is_real_root
 from tests.support import confine
 from tests.support.canaries import HEADERS, calling, finished_scan, open_runner, python_canary, run, scenario
 from tests.support.cc import library

@@ -131,3 +131,17 @@ def test_help_loads_neither_rich_nor_the_engine():
     imported = subprocess.run(command, capture_output=True, text=True, check=True).stderr.split()
     assert "typer" in imported
     assert not {"rich", "envaudit.linker", "envaudit.api", "elftools"} & set(imported)
+
+
+def test_a_small_static_scan_loads_only_what_it_needs():
+    listing = "import atexit, sys; atexit.register(lambda: print(*sys.modules, file=sys.stderr))"
+    program = f"{listing}; from envaudit.__main__ import main; main()"
+    command = [sys.executable, "-c", program, "scan", "--static", "--only", "linkage", "/bin/true"]
+    loaded = set(subprocess.run(command, capture_output=True, text=True, check=True).stderr.split())
+    unneeded = {
+        *("rich.console", "importlib.metadata", "email", "ctypes", "hashlib", "multiprocessing", "tarfile"),
+        *("elftools", "packaging", "psutil", "yaml", "zstandard"),
+        *("envaudit.canary.runner", "envaudit.canary.reproducer", "envaudit.canary.survey"),
+        *("envaudit.elf.fatbin", "envaudit.host.boot", "envaudit.history", "envaudit.probes.cuda"),
+    }
+    assert ("envaudit.probes.linkage" in loaded, loaded & unneeded) == (True, set())

@@ -12,8 +12,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from envaudit.canary.trust import is_real_root
 from envaudit.errors import AuditError
+from envaudit.host.user import is_real_root
 from envaudit.remedy import drafts, journal
 from envaudit.remedy.folders import may_change, read_text
 from envaudit.remedy.journal import Journal, reminders

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import fnmatch
 import glob
-import hashlib
 import itertools
 import os
 import re
@@ -14,6 +13,7 @@ from typing import Any
 
 from ...canary.caches import compile_caches, files_of
 from ...canary.minimise import minimise
+from ...files import checksum
 from ...host.root import Root
 from ...host.user import current_user, invoking_user
 from ...report.records import Change, Setting
@@ -159,7 +159,7 @@ def _beside(scenario: Scenario, row: Row, sources: Collection[str]) -> Iterator[
     """The entries that numba keeps beside source files, under the names that it gives them in a folder."""
     for source in sources if "beside_sources" in row and not scenario.env.get(row["redirect"]) else ():
         # numba's own naming, in which the hash guards nothing.
-        mark = hashlib.sha1(os.fsencode(source), usedforsecurity=False).hexdigest()
+        mark = checksum(os.fsencode(source), "sha1")
         folder = scenario.root.realpath(f"{source}/__pycache__")
         for name in _matching(scenario.root, folder, [row["beside_sources"]]):
             yield CacheEntry(f"{folder}/{name}", f"{os.path.basename(source)}_{mark}/{name}")

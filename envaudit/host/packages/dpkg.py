@@ -16,7 +16,8 @@ FOLDER = "/var/lib/dpkg"
 DIVERSIONS = f"{FOLDER}/diversions"
 _STATUS_LIMIT = 256 << 20
 # Looking for these alone is several times faster than parsing every field.
-_IDENTITY = re.compile(r"^(Package|Architecture|Version): *(\S+)", re.MULTILINE)
+_NAME = re.compile(r"^Package: *(\S+)", re.MULTILINE)
+_IDENTITY = re.compile(r"^(Architecture|Version): *(\S+)", re.MULTILINE)
 _FIELD = re.compile(r"^([^\s:]+):(.*(?:\n[ \t].*)*)", re.MULTILINE)
 _RELATION = re.compile(r"\s*([^\s:(]+)(?::\S+)?\s*(?:\(\s*([<=>]+)\s*([^\s)]+))?")
 _OPERATORS = {"<<": "<", ">>": ">", "<": "<=", ">": ">="}
@@ -34,6 +35,7 @@ class Diversion(NamedTuple):
 class Dpkg:
     def __init__(self, root: Root) -> None:
         self._root = root
+        self._lists: dict[str, str] = {}
 
     def owners(self, wanted: Wanted) -> dict[str, Package]:
         diversions = {
@@ -43,12 +45,16 @@ class Dpkg:
         moved = {path for path, diversion in diversions.items() if diversion.destination in wanted.paths}
         listed = Wanted(self._root, wanted.paths | moved)
         found: dict[str, Package] = {}
-        for label, text in self._lists.items():
+        for label in self._labels:
             name = label.partition(":")[0]
-            for path in listed.in_lines(text):
+            if label not in self._lists:
+                self._lists[label] = self._list(label)
+            for path in listed.in_lines(self._lists[label]):
                 actual = _placed(diversions, path, name)
-                if actual in wanted.paths:
-                    found.setdefault(actual, Package(name, self._versions.get(label, ""), "dpkg"))
+                if actual in wanted.paths and actual not in found:
+                    found[actual] = Package(name, self._version(label), "dpkg")
+            if len(found) == len(wanted.paths):
+                break
         return found
 
     def installed(self) -> Iterator[PackageInfo]:
@@ -95,21 +101,26 @@ class Dpkg:
         return self._root.read_text(f"{FOLDER}/info/{label}.list") or ""
 
     @cached_property
-    def _lists(self) -> dict[str, str]:
-        """The file list of each `name` or `name:architecture`."""
-        names = sorted(self._root.listdir(f"{FOLDER}/info"))
-        labels = (name.removesuffix(".list") for name in names if name.endswith(".list"))
-        return {label: self._list(label) for label in labels}
+    def _labels(self) -> list[str]:
+        """Each `name` or `name:architecture` that has a file list."""
+        names = sorted(name for name in self._root.listdir(f"{FOLDER}/info") if name.endswith(".list"))
+        return [name.removesuffix(".list") for name in names]
+
+    def _version(self, label: str) -> str:
+        name, _, architecture = label.partition(":")
+        for stanza in reversed(self._stanzas_by_name.get(name, ())):
+            fields = dict(_IDENTITY.findall(stanza))
+            if "Version" in fields and architecture in ("", fields.get("Architecture")):
+                return str(fields["Version"])
+        return ""
 
     @cached_property
-    def _versions(self) -> dict[str, str]:
-        versions = {}
+    def _stanzas_by_name(self) -> dict[str, list[str]]:
+        stanzas: dict[str, list[str]] = {}
         for stanza in self._stanzas():
-            fields = dict(_IDENTITY.findall(stanza))
-            if "Package" in fields and "Version" in fields:
-                versions[fields["Package"]] = fields["Version"]
-                versions[f"{fields['Package']}:{fields.get('Architecture')}"] = fields["Version"]
-        return versions
+            if name := _NAME.search(stanza):
+                stanzas.setdefault(name[1], []).append(stanza)
+        return stanzas
 
 
 def _placed(diversions: Mapping[str, Diversion], path: str, package: str) -> str:

@@ -49,7 +49,7 @@ class Digest:
     value: str
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, slots=True, eq=False)
 class PackageInfo:
     name: str
     version: str

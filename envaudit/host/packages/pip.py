@@ -7,13 +7,13 @@ from __future__ import annotations
 
 import base64
 import csv
-import hashlib
 import os
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
+from ...files import checksum
 from ...lazy import dataclass
 from ...report.records import Package
 from ..root import TEXT_LIMIT, Root
@@ -191,7 +191,7 @@ def _survivor(root: Root, path: str, files: dict[Distribution, InstalledFile]) -
     if status and len(fitting) > 1:
         # Hashing is left for a tie, since these files run to hundreds of megabytes.
         try:
-            digest = hashlib.sha256(root.read_bytes(path, status.st_size)).digest()
+            digest = bytes.fromhex(checksum(root.read_bytes(path, status.st_size)))
         except OSError:
             return None
         text = f"sha256={base64.urlsafe_b64encode(digest).decode().rstrip('=')}"

@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-import io
 import re
 import textwrap
 from collections.abc import Mapping, Sequence
 
 from rich.cells import cell_len
-from rich.console import Console
-from rich.text import Text
 
 from .. import phrases
 from ..commands import fix_command
@@ -17,6 +14,7 @@ from ..records import Experiment, Finding, Report, Table
 from ..status import summary
 from ..words import printable
 from . import Style, details, outline
+from .page import NARROWEST, Page, Span
 
 _MARKS = {
     "error": ("✗", "bold red"),
@@ -65,7 +63,7 @@ def _overview(page: Page, report: Report, width: int) -> None:
     works = outline.what_works(report)
     column = max([_NAME_WIDTH, *map(len, works)])
     indent = " " * len(f"  {'':<{column}} ✓ ")
-    room = max(width - len(indent), _NARROWEST)
+    room = max(width - len(indent), NARROWEST)
     rows = {name: _packed(texts, room) for name, texts in works.items()}
     on_devices = {item.probe for item in report.inventory if item.kind == "device"}
     while sum(map(len, rows.values())) > max(_OVERVIEW_LINES - len(report.notes), len(rows)):
@@ -182,48 +180,3 @@ def _groups(page: Page, title: str, groups: Mapping[str, Sequence[str]], verbose
     for probe, lines in groups.items():
         for number, line in enumerate(_few(lines, None if verbose else _FEW)):
             page.line(line, lead=((f"  {probe if number == 0 else '':<9} ", "cyan"),))
-
-
-# Lines of styled text for a terminal or a pipe. All text passes through `printable` here.
-
-Span = str | tuple[str, str]
-"""Text, or text and its Rich style. Never markup."""
-_NARROWEST = 30
-
-
-class Page:
-    def __init__(self, style: Style) -> None:
-        self._width = style.width
-        self._buffer = io.StringIO()
-        self._console = Console(
-            file=self._buffer,
-            force_terminal=style.colour,
-            color_system="standard" if style.colour else None,
-            no_color=not style.colour,
-            soft_wrap=True,
-        )
-        self._after_gap = True
-
-    def line(self, *body: Span, lead: tuple[Span, ...] = (), wrap: bool = True) -> None:
-        """Write a line. When it wraps, the body stays clear of the lead."""
-        head, text = _text(lead), _text(body)
-        room = max(self._width - head.cell_len, _NARROWEST) if self._width and wrap else None
-        for part in text.wrap(self._console, room) if room else [text]:
-            whole = head + part
-            whole.rstrip()
-            self._console.print(whole)
-            head = Text(" " * head.cell_len)
-        self._after_gap = False
-
-    def gap(self) -> None:
-        if not self._after_gap:
-            self._console.print()
-        self._after_gap = True
-
-    def text(self) -> str:
-        return self._buffer.getvalue()
-
-
-def _text(spans: tuple[Span, ...]) -> Text:
-    pairs = [(span, "") if isinstance(span, str) else span for span in spans]
-    return Text.assemble(*((printable(text), style) for text, style in pairs))

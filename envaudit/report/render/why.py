@@ -10,7 +10,7 @@ from ..records import Package
 from ..why import Answer, Lookup, Visit
 from ..words import counted, listed
 from . import Style
-from .text import Page, Span
+from .page import Page, Span
 
 _MARKS = {"found": ("✓", "bold green"), "absent": ("·", "dim"), "same": ("·", "dim")}
 _LOST = ("✗", "yellow")

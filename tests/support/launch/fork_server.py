@@ -6,6 +6,7 @@ Usage: `fork_server.py SOCKET`, a descriptor that `fork_client.py` writes to. It
 import atexit
 import contextlib
 import ctypes
+import dataclasses
 import gc
 import importlib
 import marshal
@@ -28,7 +29,9 @@ def warm_up():
     for package in (envaudit, importlib.import_module("envaudit.probes")):
         for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
             if not module.name.startswith(("envaudit.kernels", "envaudit.__main__")):
-                importlib.import_module(module.name)
+                for value in vars(importlib.import_module(module.name)).values():
+                    # Asking has `envaudit.lazy` finish the class.
+                    dataclasses.is_dataclass(value)
     envaudit.to_json(envaudit.scan("/bin/sh", static=True))
     causes()
     tempfile.tempdir = None
