@@ -8,6 +8,7 @@ import os
 import re
 import signal
 import stat
+import string
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cache, lru_cache
@@ -29,7 +30,9 @@ from .supervisor.tracer import FAULTS, crashed
 _OUTPUT_SHOWN = 4000
 _LONGEST_DETAIL = 600
 _LONGEST_NAME, _MOST_PIECES = 256, 2
-_FILE_NAME = re.compile(rb"(?<![\w./-])[\w./-]{1,200}\.\w{1,16}(?=\0)")
+# Sought from its suffix backwards: a pattern that begins with a fixed byte is twenty times as fast.
+_SUFFIX = re.compile(rb"\.\w{1,16}(?=\0)")
+_IN_NAMES = (string.ascii_letters + string.digits + "_./-").encode()
 _ANSWERS = ("passed", "wrong-value", "error", "unavailable")
 # What an interpreter prints when it cannot run the canary at all.
 _UNFIT = ("SyntaxError", "Fatal Python error", "ModuleNotFoundError", "Unknown option", "can't open file")
@@ -103,7 +106,8 @@ def clues_to_files(result: Result, outcome: Outcome) -> str:
 def _file_names_in(library: str, _cache_key: object) -> list[str]:
     try:
         pieces = itertools.islice(ElfFile(library).read_only_data(_LONGEST_NAME), _MOST_PIECES)
-        return [os.fsdecode(name) for piece in pieces for name in _FILE_NAME.findall(piece)]
+        texts = [p[max(m.end() - _LONGEST_NAME, 0) : m.end()] for p in pieces for m in _SUFFIX.finditer(p)]
+        return [os.fsdecode(name) for name in {text[len(text.rstrip(_IN_NAMES)) :] for text in texts}]
     except (ElfError, OSError):
         return []
 

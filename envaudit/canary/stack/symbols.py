@@ -13,6 +13,7 @@ from collections.abc import Collection, Iterator
 from functools import lru_cache
 from typing import Any, BinaryIO, NamedTuple
 
+from elftools.common.utils import struct_parse
 from elftools.elf.elffile import ELFFile
 
 from ...elf import ElfError, ElfFile
@@ -87,6 +88,10 @@ def _read_tables(file: BinaryIO, nested: bool = False) -> Iterator[_Table]:
         return file.read(min(section["sh_size"], size, _LARGEST_TABLE))
 
     for index in range(min(elf.num_sections(), size // 64)):
+        # pyelftools parses a hash table as soon as its section is asked for, so the headers are read alone.
+        header = struct_parse(elf.structs.Elf_Shdr, file, elf["e_shoff"] + index * elf["e_shentsize"])
+        if header["sh_type"] not in ("SHT_SYMTAB", "SHT_DYNSYM", "SHT_PROGBITS"):
+            continue
         section = elf.get_section(index)
         if section["sh_type"] in ("SHT_SYMTAB", "SHT_DYNSYM"):
             # Only the table's place comes from pyelftools: an object for each symbol would take seconds.
