@@ -1,10 +1,10 @@
-"""A canary process: `python main.py JOB [FD]`.
+"""A canary process: `python main.py JOB [FD [GATE]]`.
 
 JOB is a JSON file with the `opens` and `steps` of a recipe, the user's `cwd`, and the `stand_in` for it.
 `bytecode` is a folder that the scan's canaries share.
 With `libpython`, an interpreter that is no PIE first starts again as one, with the `flags` that it was given.
 The replies go to the descriptor FD, or else to standard output, as one JSON object a line; the last holds the
-`outcome`. The status is 1 after a failure.
+`outcome`. The status is 1 after a failure. With the descriptor GATE, it has yet to get its turn on the GPU.
 """
 
 from __future__ import annotations
@@ -22,6 +22,7 @@ if __name__ == "__main__":
         sys.modules[_name].__path__ = _path
     __package__ = "envaudit.kernels"
 
+import contextlib
 import json
 import os
 from importlib import import_module
@@ -35,8 +36,8 @@ _PACKAGE = "envaudit.kernels"
 
 
 class _Channel:
-    def __init__(self, descriptor: int) -> None:
-        self._descriptor = descriptor
+    def __init__(self, descriptor: int, gate: int | None) -> None:
+        self._descriptor, self._gate = descriptor, gate
         self._pid = os.getpid()
 
     def send(self, message: dict[str, Any]) -> None:
@@ -48,6 +49,15 @@ class _Channel:
             while line:
                 line = line[os.write(self._descriptor, line) :]
         except OSError:
+            os._exit(CHANNEL_LOST)
+
+    def await_gpu(self) -> None:
+        gate, self._gate = self._gate, None
+        if gate is not None:
+            self.send({"awaits": "gpu"})
+            with contextlib.suppress(OSError):
+                if os.read(gate, 1):
+                    return
             os._exit(CHANNEL_LOST)
 
 
@@ -127,9 +137,9 @@ def main(arguments: list[str]) -> None:
         pie.restart(job["libpython"], [*job["flags"], __file__, *arguments])
     descriptor = int(arguments[1]) if arguments[1:] else os.dup(1)
     os.set_inheritable(descriptor, False)
-    channel = _Channel(descriptor)
+    channel = _Channel(descriptor, int(arguments[2]) if arguments[2:] else None)
     channel.send({"started": True})
-    result = _result(job, Reply(channel.send))
+    result = _result(job, Reply(channel.send, channel.await_gpu))
     channel.send(result)
     # After a pass it leaves as any program does, because some conflicts strike only in destructors.
     if result["outcome"] != "passed":

@@ -37,8 +37,12 @@ class CallError(Exception):
 
 
 class Reply:
-    def __init__(self, send: Callable[[dict[str, Any]], None]) -> None:
-        self._send = send
+    def __init__(self, send: Callable[[dict[str, Any]], None], await_gpu: Callable[[], None]) -> None:
+        self._send, self._await_gpu = send, await_gpu
+
+    def await_gpu(self) -> None:
+        """Wait for the canary's turn on the GPU, if it `prepares` and has not had that turn yet."""
+        self._await_gpu()
 
     def stage(self, name: str) -> None:
         """Begin a stage. Its name must be the same in every run, and in trial and control alike."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import math
 from importlib import import_module
@@ -20,13 +21,15 @@ _THREADS = 4 * 32
 
 
 def import_torch(reply: Reply) -> Any:
-    """None unless there is a PyTorch that sees a GPU."""
+    """None unless there is a PyTorch that sees a GPU. Either way, the GPU may be used afterwards."""
     reply.stage("import torch")
-    try:
+    with contextlib.suppress(Exception):
         torch = import_module("torch")
-        return torch if torch.cuda.is_available() else None
-    except Exception:
-        return None
+        reply.await_gpu()
+        if torch.cuda.is_available():
+            return torch
+    reply.await_gpu()
+    return None
 
 
 def run_on_gpus(compiler: Compiler, torch: Any, kernels: Sequence[str], reply: Reply) -> str:

@@ -120,11 +120,12 @@ class Work:
         self._skipped: list[str] = []
 
     def load(self, package: str) -> Any:
-        """Import the package under test, and report its version."""
+        """Import the package under test, report its version, and wait until the GPU may be used."""
         self.reply.stage(f"import {package}")
         module = import_module(package)
         version = vars(module).get("__version__")
         self.reply.fact("workload.version", str(version) if isinstance(version, str) else "")
+        self.reply.await_gpu()
         return module
 
     def built_for(self, vendor: str) -> None:

@@ -11,6 +11,7 @@ from ..report.records import Change, Checked, Finding, Folder, Item, NotChecked,
 from .target import Target
 
 if TYPE_CHECKING:
+    from ..canary.spec import Canary
     from .context import Audit, Reader
 
 Result = Finding | Checked | NotChecked | Item | Table
@@ -38,6 +39,8 @@ class Component:
     """The probe that tries it beside others of its own kind, and reports on those conflicts itself."""
     start: Step | None = None
     """A step that only starts it. With this one it meets the others if its own `step` fails."""
+    works_in: Canary | None = None
+    """A canary of its own probe in which it does its `step`. If that passes, alone it need only `start`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,3 +81,5 @@ class Probe:
     symptoms: bool = False
     """It runs workloads, and so finds failures without knowing their causes. Where another probe's finding
     blames the same files or package, the failure becomes a part of that finding and confirms it."""
+    early: bool = False
+    """Its canaries are long or use a GPU, and its `gather` is quick, so it reads its files first."""

@@ -9,7 +9,7 @@ import os
 import threading
 import time
 import traceback
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -134,25 +134,27 @@ def examine(audit: Audit) -> Report:
     workers = [_Worker(points[name], audit) for name in names]
     budget, lab = audit.progress.budget, audit.lab
     audit.progress.probes_began(names)
-    jobs: dict[str, Callable[[], None]] = {worker.name: worker.run for worker in workers}
-    if lab.closed_because:
-        # With no canary to wait for, threads only pass the interpreter's lock from core to core.
-        turns = threading.Lock()
-        patience = min((budget.seconds or math.inf) / 10, _LONGEST_TURN)
-        jobs = {name: partial(_in_turn, job, turns, patience) for name, job in jobs.items()}
+    # Threads that read files side by side only pass the interpreter's lock from core to core.
+    turns = _Turns(patience=min((budget.seconds or math.inf) / 10, _LONGEST_TURN))
+    jobs = {each.name: partial(each.run, turns) for each in sorted(workers, key=lambda each: not each.early)}
     late = budget.run_all(jobs, lab.stop)
     report = budget.finish(partial(_report, audit, workers), lab.stop)
     return cut_short(report, late, lab.stopped_because) if lab.stopped_because else report
 
 
-def _in_turn(job: Callable[[], None], turns: threading.Lock, patience: float) -> None:
-    """Do the job alone, or beside the others once it has waited so long, since one of them may be stuck."""
-    alone = turns.acquire(timeout=patience)
-    try:
-        job()
-    finally:
-        if alone:
-            turns.release()
+class _Turns:
+    def __init__(self, patience: float) -> None:
+        self._patience, self._lock = patience, threading.Lock()
+
+    @contextlib.contextmanager
+    def turn(self) -> Iterator[None]:
+        """Work alone, or beside the others after a long wait, since one of them may be stuck."""
+        alone = self._lock.acquire(timeout=self._patience)
+        try:
+            yield
+        finally:
+            if alone:
+                self._lock.release()
 
 
 def _report(audit: Audit, workers: Sequence[_Worker]) -> Report:
@@ -172,15 +174,31 @@ class _Worker:
     def __init__(self, point: EntryPoint, audit: Audit) -> None:
         self.name = point.name
         self.results: list[Result | Diagnosis | ProbeFailure] = []
-        self.general = self.symptoms = False
+        self.general = self.symptoms = self.early = False
         self._audit = audit
         self._probe = None
         # Imported here, one at a time: threads that import a shared module at once can deadlock.
         with self._failure_recorded():
             self._probe = registry.load(point)
             self.general, self.symptoms = self._probe.general, self._probe.symptoms
+            self.early = self._probe.early
 
-    def run(self) -> None:
+    def run(self, turns: _Turns) -> None:
+        """It reads its files in one turn. With no canary to wait for, it does all its work in that turn."""
+        with turns.turn():
+            self._read()
+            if self._audit.lab.closed_because:
+                return self._examine()
+        return self._examine()
+
+    def _read(self) -> None:
+        if self._probe and (gather := self._probe.gather):
+            for target in self._audit.targets:
+                # An error is raised again when the probe asks for these facts.
+                with contextlib.suppress(Exception):
+                    self._audit.facts(gather, target)
+
+    def _examine(self) -> None:
         with self._failure_recorded():
             for result in self._probe.examine(self._audit) if self._probe else ():
                 if not isinstance(result, Result):

@@ -8,12 +8,13 @@ import os
 import subprocess
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 from ..report.records import GapKind
 from ..startup import own_environment
-from .supervisor.messages import Job, Result, pack
+from .supervisor.messages import WANTS_TURN, Job, Result, pack
 
 _START = (
     "import sys; sys.path[:] = [*filter(None, sys.path), sys.argv[1]]; import supervisor.watch as w; w.main()"
@@ -55,19 +56,27 @@ class Supervisor:
     def usable(self) -> bool:
         return not self._jobs.closed and self._process.poll() is None
 
-    def run(self, job: Job) -> Result:
-        assert self._process.stdout
+    def run(self, job: Job, take_turn: Callable[[], bytes] = bytes) -> Result:
+        """`take_turn` is called if the job asks for the GPU, and gives the path of the turn's note."""
         try:
-            with self._lock:
-                self._jobs.write(pack(job))
-                self._jobs.flush()
-            result: Result = marshal.load(self._process.stdout)
-        except (OSError, EOFError, ValueError):
+            answer = self._ask(job)
+            result: Result = self._ask(take_turn()) if answer == WANTS_TURN else answer
+        except NotRunError:
             self.dismiss()
-            raise NotRunError("its supervisor was stopped before it had finished") from None
+            raise
         if result["stuck"]:
             self.dismiss()
         return result
+
+    def _ask(self, message: Job | bytes) -> Any:
+        assert self._process.stdout
+        try:
+            with self._lock:
+                self._jobs.write(pack(message))
+                self._jobs.flush()
+            return marshal.load(self._process.stdout)
+        except (OSError, EOFError, ValueError):
+            raise NotRunError("its supervisor was stopped before it had finished") from None
 
     def dismiss(self) -> None:
         """Cut the lifeline, at which the supervisor ends its descendants and then itself."""

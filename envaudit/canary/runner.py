@@ -3,35 +3,30 @@
 from __future__ import annotations
 
 import contextlib
-import fcntl
-import hashlib
 import json
 import os
 import resource
 import threading
-import uuid
-from collections.abc import Iterator, Mapping, Set
+from collections.abc import Callable, Iterator, Mapping, Set
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 
-from ..errors import AuditError
 from ..host.isolation import behind_mps
 from ..host.root import Root
-from ..host.state import make_folder, state_folder
 from ..host.user import invoking_user, is_real_root
 from ..host.variables import relevant
 from ..kernels.reproducer import is_julia, julia_command
-from ..report.credentials import mask
 from ..report.records import Recipe
 from . import sandbox, trust
 from .hangs import Hangs
 from .interpreter import Python, plain_interpreter, position_independent
-from .pool import NotRunError, Pool, Supervisor
+from .pool import NotRunError, Pool
 from .reading import clues_to_files, logged_bindings, logged_files, main_frames, outcome_of, read_logs
 from .spec import Canary, Outcome, flags_for
 from .supervisor import guard, workdir
 from .supervisor.messages import Guard, Job, Result, StandIn
+from .turns import GpuTurns
 from .workspace import DRIVERS, Workspace
 
 # Well above the descriptors that a library may take for granted or close by mistake.
@@ -41,6 +36,8 @@ _DISPLACED = (
     "{} is not position-independent, so a driver got other addresses than it gets in ordinary programs; "
     "install that Python's libpython package, and scan again"
 )
+
+_RunJob = Callable[[Job], Result]
 
 
 class Runner:
@@ -90,9 +87,8 @@ class Runner:
                 libpython=python.libpython,
                 caches={cache.id: len(cache.entries) for cache in scenario.caches},
             )
-            turn = self._gpu.turn(canary.label, recipe) if canary.gpu else contextlib.nullcontext()
-            with turn as note, self._pool.supervisor(at_once=canary.gpu) as supervisor:
-                outcome = self._run_until_complete(canary, python, supervisor, note)
+            with self._supervision(canary, recipe) as run_job:
+                outcome = self._run_until_complete(canary, python, run_job)
         except NotRunError as error:
             return Outcome("unavailable", str(error), gap=error.gap)
         except OSError as error:
@@ -100,6 +96,21 @@ class Runner:
         if "displaced" in outcome.facts and not scenario.executable:
             outcome = replace(outcome, blind_spot=_DISPLACED.format(python.interpreter))
         return replace(outcome, recipe=recipe)
+
+    @contextlib.contextmanager
+    def _supervision(self, canary: Canary, recipe: Recipe) -> Iterator[_RunJob]:
+        """A way to run the canary's jobs. Its turn on the GPU, once taken, lasts until the block is left."""
+        with contextlib.ExitStack() as stack:
+
+            @cache
+            def note_of_turn() -> bytes:
+                return os.fsencode(stack.enter_context(self._gpu.turn(canary.label, recipe)))
+
+            if canary.gpu:
+                self._gpu.refuse_if_closed()
+            notes = [note_of_turn()] if canary.gpu and not canary.prepares else []
+            supervisor = stack.enter_context(self._pool.supervisor(at_once=bool(notes)))
+            yield lambda job: supervisor.run({**job, "scratch": job["scratch"] + notes}, note_of_turn)
 
     def _python_for(self, canary: Canary) -> Python:
         """A GPU's drivers share addresses with the process, so there its layout has to be the usual one."""
@@ -116,14 +127,12 @@ class Runner:
     def _plain_interpreter(self) -> str:
         return plain_interpreter(self._root)
 
-    def _run_until_complete(
-        self, canary: Canary, python: Python, supervisor: Supervisor, note: Path | None
-    ) -> Outcome:
+    def _run_until_complete(self, canary: Canary, python: Python, run_job: _RunJob) -> Outcome:
         """Run the canary, and again with each file of the user's working folder that it missed."""
         cwd = canary.scenario.cwd
         wanted = self._wanted.get(cwd, frozenset())
         for _ in range(workdir.MOST_ATTEMPTS):
-            outcome, missed = self._run_in_workspace(canary, python, supervisor, note, wanted)
+            outcome, missed = self._run_in_workspace(canary, python, run_job, wanted)
             hung_on_gpu = canary.gpu and outcome.kind == "timeout"
             if hung_on_gpu and _waits_for_mps(canary, outcome):
                 self._gpu.close(_MPS_IS_TAKEN)
@@ -141,8 +150,7 @@ class Runner:
         self,
         canary: Canary,
         python: Python,
-        supervisor: Supervisor,
-        note: Path | None,
+        run_job: _RunJob,
         wanted: Set[str],
         *,
         afresh: bool = False,
@@ -160,12 +168,12 @@ class Runner:
         top, cwd = str(workspace.stand_in), canary.scenario.cwd
         try:
             job = self._job(canary, python, workspace, wanted)
-            scratch = workspace.path, note, self._shared.path if self._shared else None
+            scratch = workspace.path, self._shared.path if self._shared else None
             job["scratch"] = [os.fsencode(path) for path in scratch if path]
             # Nothing shows from outside whether a GPU is at work, so its canaries get their whole time.
             if not canary.gpu:
                 job["hangs"] = [] if afresh else self._hangs.known
-            result = self._supervise(job, supervisor, canary, python.interpreter)
+            result = self._supervise(job, run_job, canary, python.interpreter)
             self._remove_openmp_mark(result["pid"])
             log = read_logs(workspace.logs)
             outcome = outcome_of(_with_user_paths(result, top), self._root, job["seconds"])
@@ -178,7 +186,7 @@ class Runner:
         self._take_notes(result, outcome)
         hang = None if canary.gpu or result["stuck"] else result["hang"]
         if hang and not self._hangs.accept(hang, main_frames(result, self._root)):
-            return self._run_in_workspace(canary, python, supervisor, note, wanted, afresh=True)
+            return self._run_in_workspace(canary, python, run_job, wanted, afresh=True)
 
         def resolve(path: str) -> str:
             return self._root.realpath(os.path.join(cwd, path.removeprefix(top)))
@@ -200,14 +208,14 @@ class Runner:
         with contextlib.suppress(OSError):
             os.unlink(f"/dev/shm/__KMP_REGISTERED_LIB_{pid}_{self._user.uid if self._user else os.getuid()}")
 
-    def _supervise(self, job: Job, supervisor: Supervisor, canary: Canary, interpreter: str) -> Result:
+    def _supervise(self, job: Job, run_job: _RunJob, canary: Canary, interpreter: str) -> Result:
         if self._as_root and self._root.live:
-            result = supervisor.run({**job, "guard": Guard(imports=canary.site, own_code=str(DRIVERS))})
+            result = run_job({**job, "guard": Guard(imports=canary.site, own_code=str(DRIVERS))})
             if result["ending"] != "untraced" and not result["reason"].endswith(guard.NO_FILTER):
                 return result
         if self._as_root:
             trust.check_libraries(canary, interpreter)
-        return supervisor.run(job)
+        return run_job(job)
 
     def _job(self, canary: Canary, python: Python, workspace: Workspace, wanted: Set[str]) -> Job:
         scenario, user = canary.scenario, self._user
@@ -221,6 +229,8 @@ class Runner:
         descriptor = min(_REPLY_DESCRIPTOR, resource.getrlimit(resource.RLIMIT_NOFILE)[0] - 1)
         command = [python.interpreter, *flags_for(canary.site)]
         argv = [*command, f"{drivers}/main.py", str(workspace.job), str(descriptor)]
+        gate = descriptor - 1 if canary.gpu and canary.prepares else None
+        argv += [] if gate is None else [str(gate)]
         if is_julia(python.interpreter):
             argv = julia_command(python.interpreter, str(drivers), workspace.job_of(canary), descriptor)
         top = str(workspace.stand_in)
@@ -246,6 +256,8 @@ class Runner:
             seconds=self._timeout * canary.patience,
             scratch=[],
         )
+        if gate is not None:
+            job["gate_descriptor"] = gate
         job["lowered_limits"] = [
             (each.rlimit, each.imposed)
             for each in scenario.limits
@@ -284,104 +296,3 @@ def _with_user_paths(result: Result, top: str) -> Result:
     changed["output"] = result["output"].replace(os.fsencode(top), b"")
     changed["replies"] = result["replies"].replace(json.dumps(top)[1:-1].encode(), b"")
     return changed
-
-
-# Taking turns on the GPU. A child cannot contain a GPU fault, so each turn leaves a note on disk.
-
-BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
-
-
-class GpuTurns:
-    def __init__(self, env: Mapping[str, str], excluded: str, notes: list[str]) -> None:
-        self._env, self._notes = env, notes
-        self._excluded = excluded
-        self._closed = ""
-        self._lock = threading.Lock()
-
-    @contextlib.contextmanager
-    def turn(self, label: str, recipe: Recipe) -> Iterator[Path]:
-        """Wait until no scan on this host runs a GPU canary. Gives the note, which lasts for the turn."""
-        with self._lock, contextlib.ExitStack() as stack:
-            if self._excluded:
-                raise NotRunError(f"it may touch a GPU, and {self._excluded}", "excluded")
-            if self._closed:
-                raise NotRunError(self._closed)
-            try:
-                folder = state_folder(self._env) / "gpu"
-                make_folder(folder)
-                descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
-                stack.callback(os.close, descriptor)
-                # Some cluster file systems have no locks.
-                with contextlib.suppress(OSError):
-                    fcntl.flock(descriptor, fcntl.LOCK_EX)
-                key = _note_key(recipe)
-                self._check_old_notes(folder, key)
-                note = folder / f"{key}-{uuid.uuid4().hex[:8]}.json"
-                stack.callback(_remove_note, note, descriptor)
-                _write_note(note, label, descriptor)
-            except (OSError, AuditError) as error:
-                raise NotRunError(
-                    f"a GPU canary needs a note on disk first, and that failed ({error}); "
-                    "set XDG_STATE_HOME to a folder that can be written"
-                ) from None
-            yield note
-
-    def close(self, reason: str) -> None:
-        """Make all later GPU canaries unavailable."""
-        self._closed = reason
-
-    def close_after_hang(self, label: str) -> None:
-        self.close(f"no GPU canary is started after one has hung ({label})")
-        self._notes.append(f"The GPU canary '{label}' hung, so no other was started after it.")
-
-    def _check_old_notes(self, folder: Path, key: str) -> None:
-        refusal = ""
-        for path in sorted(folder.glob("*.json")):
-            try:
-                note = json.loads(path.read_bytes())
-                label, boot = note["label"], note["boot"]
-            except (ValueError, KeyError, TypeError):
-                # It was never written in full, so its canary never started.
-                label, boot = "", _boot_id()
-            if boot == _boot_id():
-                path.unlink(missing_ok=True)
-                continue
-            text = (
-                f"This machine went down while the GPU canary '{label}' was running, so that canary is "
-                f"skipped. To try it again, remove {path}"
-            )
-            if text not in self._notes:
-                self._notes.append(text)
-            if path.name.startswith(key):
-                refusal = f"this machine went down the last time that it ran; to try it again, remove {path}"
-        if refusal:
-            raise NotRunError(refusal)
-
-
-def _note_key(recipe: Recipe) -> str:
-    """A hash of the canary's work, without its variables: they differ by login, and the hazard does not."""
-    steps = [(step.driver, json.dumps(step.arguments, sort_keys=True)) for step in recipe.steps]
-    work = ascii((recipe.interpreter, recipe.folders, recipe.opens, steps))
-    return hashlib.sha256(work.encode()).hexdigest()[:16]
-
-
-def _boot_id() -> str:
-    try:
-        return BOOT_ID.read_text().strip()
-    except OSError:
-        return ""
-
-
-def _write_note(note: Path, label: str, folder: int) -> None:
-    with open(os.open(note, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w") as file:
-        json.dump({"label": mask(label), "boot": _boot_id()}, file)
-        file.flush()
-        os.fsync(file.fileno())
-    os.fsync(folder)
-
-
-def _remove_note(note: Path, folder: int) -> None:
-    # Synced too, or a later crash that has nothing to do with it could bring the note back.
-    with contextlib.suppress(OSError):
-        note.unlink()
-        os.fsync(folder)

@@ -40,6 +40,8 @@ class Canary:
     """A multiple of the time limit, for steps that are known to be slow."""
     expects: tuple[str, ...] = field(default=(), compare=False)
     """Devices that worked in another run. A pass without one of them is a wrong value."""
+    prepares: bool = False
+    """With `gpu`: it starts before its turn, and touches no GPU until a driver calls `reply.await_gpu`."""
 
     def on(self, scenario: Scenario, label: str) -> Canary:
         """The same work in another scenario."""

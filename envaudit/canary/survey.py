@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Generic, TypeVar
 
@@ -29,6 +29,9 @@ class Survey(Generic[T]):
 
     A member that fails alone takes part as far as it works, if it passes once `cut_short` has taken work out
     of its canary. Starting a driver is enough for some conflicts, and programs start all that they find.
+
+    A member is also cut short when it is alone, if it has done its whole work in the canary that `works_in`
+    gives. That lasts until some combination fails.
     """
 
     def __init__(
@@ -39,16 +42,18 @@ class Survey(Generic[T]):
         *,
         count_devices: bool = True,
         cut_short: Callable[[Canary, T], Canary] = lambda canary, _: canary,
+        works_in: Callable[[T], Canary | None] = lambda _: None,
     ) -> None:
         self._count_devices = count_devices
         self._lab = lab
         self._canary_of = canary_of
         self._cut_short = cut_short
+        self.only_started: set[T] = set()
+        """The members whose outcome alone is that of a canary which was cut short."""
         candidates = tuple(members)
-        outcomes = lab.run_all(canary_of((member,)) for member in candidates)
-        self.alone: Mapping[T, Outcome] = dict(zip(candidates, outcomes, strict=True))
-        self.partly = tuple(member for member in candidates if self._works_partly(member))
-        self.working = tuple(each for each in candidates if self.alone[each].passed or each in self.partly)
+        outcomes = side_by_side(lambda member: self._alone(member, works_in(member)), candidates)
+        self.alone: dict[T, Outcome] = dict(zip(candidates, outcomes, strict=True))
+        self._sort_members()
         self.conflicts: list[Conflict[T]] = []
         self.passed: set[tuple[T, T]] = set()
         """The ordered pairs that were seen to work in one process."""
@@ -65,6 +70,26 @@ class Survey(Generic[T]):
                 devices += self.alone[member].devices
         return replace(canary, expects=tuple(devices) if self._count_devices else ())
 
+    def _alone(self, member: T, elsewhere: Canary | None) -> Outcome:
+        whole = self._canary_of((member,))
+        if elsewhere and elsewhere != whole and (worked := self._lab.run(elsewhere, needed=False)).passed:
+            started = self._lab.run(self._cut_short(whole, member))
+            if started.passed and set(started.devices) <= set(worked.devices):
+                self.only_started.add(member)
+                return started
+        return self._lab.run(whole)
+
+    def _finish_alone(self) -> None:
+        """A failure in company is no conflict if the member fails alone, so now each does its whole work."""
+        members, self.only_started = list(self.only_started), set()
+        outcomes = self._lab.run_all(self._canary_of((member,)) for member in members)
+        self.alone |= {m: run for m, run in zip(members, outcomes, strict=True) if run.kind != "unavailable"}
+        self._sort_members()
+
+    def _sort_members(self) -> None:
+        self.partly = tuple(filter(self._works_partly, self.alone))
+        self.working = tuple(each for each, run in self.alone.items() if run.passed or each in self.partly)
+
     def _works_partly(self, member: T) -> bool:
         whole, outcome = self._canary_of((member,)), self.alone[member]
         if not outcome.failed or hung_on_gpu(whole, outcome):
@@ -77,13 +102,13 @@ class Survey(Generic[T]):
 
         The `likely` pairs go first, since a conflict that is known beforehand need not be minimised.
         """
-        self._try_all(pair for pair in likely if set(pair) <= set(self.working))
+        self._try_all(likely)
         unsettled = list(itertools.combinations(self.working, 2))
         while unsettled := [pair for pair in unsettled if not self._settled(pair)]:
             group = self.peaceful(unsettled[0], [*itertools.chain(*unsettled), *self.working])
-            known = len(self.conflicts)
+            known = len(self.conflicts), self.working
             self._try_all([group, group[::-1]])
-            if len(self.conflicts) == known:
+            if (len(self.conflicts), self.working) == known:
                 unsettled = [pair for pair in unsettled if not set(pair) <= set(group)]
         if every_pair:
             self._try_all(itertools.permutations(self.working, 2))
@@ -100,13 +125,20 @@ class Survey(Generic[T]):
         return tuple(member for member in self.working if member in group)
 
     def _settled(self, pair: tuple[T, T]) -> bool:
-        return self._holds_conflict(pair) or {pair, (pair[1], pair[0])} <= self.passed
+        return not self._is_open(pair) or {pair, (pair[1], pair[0])} <= self.passed
+
+    def _is_open(self, members: Sequence[T]) -> bool:
+        """Whether nothing is known yet that would make these members fail."""
+        return set(members) <= set(self.working) and not self._holds_conflict(members)
 
     def _holds_conflict(self, members: Sequence[T]) -> bool:
         return any(set(conflict.members) <= set(members) for conflict in self.conflicts)
 
     def _try_all(self, orders: Iterable[tuple[T, ...]]) -> None:
-        fresh = [order for order in dict.fromkeys(orders) if not self._holds_conflict(order)]
+        fresh = list(filter(self._is_open, dict.fromkeys(orders)))
+        if self.only_started and any(run.failed for run in self._lab.run_all(map(self.canary, fresh))):
+            self._finish_alone()
+            fresh = list(filter(self._is_open, fresh))
         for order, outcome in zip(fresh, self._lab.run_all(map(self.canary, fresh)), strict=True):
             if outcome.passed and not outcome.blind_spot:
                 self.passed.update(itertools.combinations(order, 2))

@@ -63,6 +63,8 @@ def _run(app: typer.Typer) -> None:
 
 
 def main() -> None:
+    # Starting a canary takes a hundred system calls, after each of which its thread may wait this long.
+    sys.setswitchinterval(0.001)
     close_state(os.environ)
     named = tuple(name for name in COMMANDS if sys.argv[1:2] == [name])
     try:

@@ -36,9 +36,14 @@ def _examine(audit: Audit, target: Target) -> Iterator[Result]:
             summary = "there are no two stacks that could share a process"
             yield Checked("coexist", summary, target.name, relevant=False)
         return
+    brought = brought_by_target(audit, facts, components)
+    if target.kind == "python" and not (brought or audit.options.thorough):
+        summary = "it brings no stack of its own; a scan of the host tries the host's together"
+        yield Checked("coexist", summary, target.name, relevant=False)
+        return
     likely = hazards(audit.linker, target.scenario, components)
     if closed := audit.lab.closed_because:
-        yield from rules.suspicions(target, likely, brought_by_target(audit, facts, components), closed)
+        yield from rules.suspicions(target, likely, brought, closed)
         reason = f"{counted(len(components), 'component')} not run together: {closed}"
         yield NotChecked("coexist", reason, target.name, "excluded")
         return

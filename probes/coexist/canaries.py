@@ -17,7 +17,9 @@ def survey_components(
     audit: Audit, target: Target, components: Sequence[Component], likely: Sequence[Hazard]
 ) -> Survey[Component]:
     canary_of = partial(together, stand_in(audit, target))
-    survey = Survey[Component](audit.lab, components, canary_of, cut_short=_only_starting)
+    survey = Survey[Component](
+        audit.lab, components, canary_of, cut_short=_only_starting, works_in=lambda each: each.works_in
+    )
     # The cap keeps the runs of a healthy machine linear in its components.
     first = [hazard.pair for hazard in likely][: len(components)]
     survey.explore(likely=first, every_pair=audit.options.thorough)

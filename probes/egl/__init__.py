@@ -59,4 +59,5 @@ PROBE = Probe(
     plugins=partial(icd.plugins, gather),
     gather=gather,
     libraries=("libEGL*",),
+    early=True,
 )

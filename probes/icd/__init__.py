@@ -78,7 +78,8 @@ def components(gather: Gather[Facts], audit: Audit, target: Target) -> list[Comp
     facts = audit.facts(gather, target)
     if not (facts and facts.stack.loader):
         return []
-    return [canaries.component(facts.stack, vendor) for vendor in facts.stack.usable]
+    works_in = canaries.with_every_kernel(audit, facts.stack)
+    return [replace(canaries.component(facts.stack, each), works_in=works_in) for each in facts.stack.usable]
 
 
 def plugins(gather: Gather[Facts], audit: Audit, target: Target) -> Iterable[Plugin]:
@@ -94,7 +95,7 @@ def _examine(
     if fault := _fault_of_loader(audit, facts):
         yield fault
         return
-    vendors = VendorSurvey(audit, stack)
+    vendors = VendorSurvey(audit, stack, needed=facts.needed)
     surveys, findings = [vendors], _faults_of_members(facts, vendors, explain)
     own = list(own_rules(facts, vendors)) if own_rules else []
     severities = {each.severity for each in (*findings, *own) if isinstance(each, Finding)}

@@ -142,16 +142,25 @@ def _layer_variables(stack: Stack, wanted: Sequence[Vendor]) -> dict[str, str | 
 class VendorSurvey(Survey[Vendor]):
     """A survey of a stack's vendors with no layer, or of its layers over the vendors `below`."""
 
-    def __init__(self, audit: Audit, stack: Stack, below: Sequence[Vendor] | None = None) -> None:
+    def __init__(
+        self, audit: Audit, stack: Stack, below: Sequence[Vendor] | None = None, *, needed: bool = True
+    ) -> None:
+        """`needed` is false where the target is not known to use the API."""
         self.audit, self.stack, self._below = audit, stack, below
         self.noun = stack.api.noun if below is None else "layer"
         self.members = stack.vendors if below is None else stack.layers
-        self.lists_only = below is None and _is_proved_on_gpu(audit, stack)
+        configured = with_every_kernel(audit, stack) if below is None else None
+        self.lists_only = bool(configured and _says_enough(audit.lab.run(configured), stack, needed=needed))
         """The runs other than the configured one only list devices."""
         named = [member for member in self.members if member.entry.library and stack.loader]
         # A layer may rename or hide devices: that is what some are for.
         super().__init__(
-            audit.lab, named, self.only, count_devices=below is None, cut_short=self._only_listing
+            audit.lab,
+            named,
+            self.only,
+            count_devices=below is None,
+            cut_short=self._only_listing,
+            works_in=lambda _: configured,
         )
 
     def _only_listing(self, canary: Canary, member: Vendor) -> Canary:
@@ -226,17 +235,20 @@ class VendorSurvey(Survey[Vendor]):
         return proof
 
 
-def _is_proved_on_gpu(audit: Audit, stack: Stack) -> bool:
-    """Whether the configured run has said all that further builds would, which on a GPU take turns.
+def with_every_kernel(audit: Audit, stack: Stack) -> Canary | None:
+    """The configured run, where its pass may spare the vendors from building their kernels again."""
+    may_spare = stack.api.can_list_only and stack.loader and not audit.options.thorough
+    return as_configured(audit, stack) if may_spare else None
 
-    Every vendor must have run its kernel beside the others, and no two may bring a shared LLVM, which is
-    what makes the order of builds matter.
+
+def _says_enough(configured: Outcome, stack: Stack, *, needed: bool) -> bool:
+    """Whether no vendor has to build its kernel in another order than the configured one.
+
+    The order matters where two bring a shared LLVM. Elsewhere it is tried unless it costs turns on a GPU.
     """
     compilers = [v for v in stack.vendors if any(os.path.basename(p).startswith("libLLVM") for p in v.loads)]
-    if not (stack.api.can_list_only and stack.loader) or audit.options.thorough or len(compilers) > 1:
-        return False
-    outcome = audit.lab.run(as_configured(audit, stack))
-    return outcome.passed and bool(outcome.gpus) and "skipped" not in outcome.facts
+    spare = not needed or (bool(configured.gpus) and len(compilers) < 2)
+    return configured.passed and "skipped" not in configured.facts and spare
 
 
 def prove_dropped(survey: VendorSurvey, vendor: Vendor, repairs: Sequence[Vendor]) -> Proof | None:

@@ -67,7 +67,7 @@ def of_survey(survey: VendorSurvey) -> Iterator[Result]:
             yield from (Item(probe, "device", device, name) for device in outcome.devices if not layer)
             if outcome.passed:
                 passed["works as a layer" if layer else outcome.detail].append(member.label)
-    if survey.lists_only:
+    if survey.lists_only or survey.only_started:
         devices = audit.lab.run(as_configured(audit, stack)).devices
         yield Checked(probe, f"as configured: kernel ran on {listed(devices)}", name)
     for detail, labels in passed.items():

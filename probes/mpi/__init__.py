@@ -65,4 +65,5 @@ PROBE = Probe(
     gather=gather,
     libraries=("libmpi.so*", "libmpich.so*", "libmpi_abi.so*"),
     symptoms=True,
+    early=True,
 )

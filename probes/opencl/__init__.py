@@ -66,4 +66,5 @@ PROBE = Probe(
     plugins=partial(icd.plugins, gather),
     gather=gather,
     libraries=("libOpenCL*",),
+    early=True,
 )

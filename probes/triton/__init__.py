@@ -119,4 +119,5 @@ PROBE = Probe(
     components,
     gather=gather,
     libraries=("libtriton*",),
+    early=True,
 )

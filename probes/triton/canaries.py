@@ -40,7 +40,9 @@ class Plan:
             arguments["targets"] = list(self.targets) if kernels else []
         label = f"Triton: {shown(kernels)} {self.place}" if kernels else "import triton"
         step = Step("triton", arguments)
-        return Canary(self.scenario, (step,), label, gpu=self.launch, site=True, patience=PATIENCE)
+        canary = Canary(self.scenario, (step,), label, gpu=self.launch, site=True, patience=PATIENCE)
+        # Importing PyTorch is known to leave NVIDIA's GPUs alone.
+        return replace(canary, prepares=self.launch and self.backends == ("cuda",))
 
 
 @dataclass(frozen=True, slots=True)

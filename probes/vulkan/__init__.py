@@ -19,4 +19,5 @@ PROBE = Probe(
     plugins=partial(icd.plugins, gather),
     gather=gather,
     libraries=("libvulkan*",),
+    early=True,
 )

@@ -64,4 +64,5 @@ PROBE = Probe(
     Path(__file__).with_name("pages"),
     gather=gather,
     symptoms=True,
+    early=True,
 )

@@ -92,7 +92,9 @@ def run(audit: Audit, facts: Facts, scenario: Scenario, workload: Workload) -> R
     first = _canary(scenario, workload, None, thorough and not (facts.has_nvidia or facts.amd_gpus))
     done = Run(workload, first, audit.lab.run(first), alone)
     if gpu := _gpu_for(audit, facts, scenario, done):
-        second = replace(_canary(scenario, workload, gpu, thorough), gpu=facts.has_gpu)
+        # The frameworks start CUDA at its first use, so their imports need no turn on the GPU.
+        prepares = bool(workload.framework) and done.outcome.passed and gpu.vendor == "nvidia"
+        second = replace(_canary(scenario, workload, gpu, thorough), gpu=facts.has_gpu, prepares=prepares)
         return Run(workload, second, audit.lab.run(second), first if done.outcome.passed else alone, gpu)
     whole = _canary(scenario, workload, None, thorough)
     return Run(workload, whole, audit.lab.run(whole), alone) if done.outcome.passed else done

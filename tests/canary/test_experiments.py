@@ -181,3 +181,37 @@ def test_a_gpu_hang_is_neither_repeated_nor_minimised():
     (conflict,) = survey.conflicts
     assert (len(conflict.members), conflict.proof.verdict) == (3, "suspected")
     assert runner.runs[conflict.members] == 1
+
+
+def surveyed_after_a_run_of_all(answer):
+    """Members are "a", "b" and "c", and a capital is one that is only started."""
+
+    def cut_short(whole, member):
+        return canary(*(s.driver.upper() if s.driver == member else s.driver for s in whole.steps))
+
+    runner = Scripted(lambda names, _: answer(names))
+    how = {"cut_short": cut_short, "works_in": lambda _: canary(*"abc")}
+    survey = Survey(Lab(runner), "abc", lambda names: canary(*names), **how)
+    survey.explore()
+    return survey, {"".join(names) for names in runner.runs}
+
+
+def test_members_that_have_worked_together_are_only_started_alone():
+    survey, runs = surveyed_after_a_run_of_all(lambda _: PASS)
+    assert (runs, len(survey.passed)) == ({"abc", "cba", "A", "B", "C"}, 6)
+
+
+def test_a_member_that_needs_another_is_not_taken_for_a_conflict():
+    survey, _ = surveyed_after_a_run_of_all(
+        lambda names: CRASH if "b" in names and "a" not in names[: names.index("b")] else PASS
+    )
+    assert (survey.conflicts, survey.alone["b"].failed, survey.partly) == ([], True, ("b",))
+
+
+def test_a_conflict_in_the_other_order_is_held_against_whole_runs():
+    survey, runs = surveyed_after_a_run_of_all(
+        lambda names: CRASH if [n for n in names if n != "b"] == ["c", "a"] else PASS
+    )
+    (conflict,) = survey.conflicts
+    assert (conflict.members, conflict.proof.verdict) == (("c", "a"), "confirmed")
+    assert runs >= {"a", "b", "c"}

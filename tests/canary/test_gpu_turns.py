@@ -59,3 +59,51 @@ def test_a_hang_is_never_repeated_and_no_other_follows(tmp_path):
         lab = Lab(runner)
         assert [outcome.kind for outcome in lab.repeat(hanging)] == ["timeout"]
         assert "hang.py" in lab.run(python_canary(tmp_path, "pass", gpu=True)).detail
+
+
+def test_canaries_prepare_side_by_side_and_then_take_turns_with_a_note(tmp_path):
+    body = f"""
+    import glob
+    notes = os.environ["XDG_STATE_HOME"] + "/envaudit/*/gpu/*.json"
+    before = glob.glob(notes)
+    os.mkdir(f"{tmp_path}/ready-{{os.getpid()}}")
+    while len(glob.glob("{tmp_path}/ready-*")) < 2:
+        time.sleep(0.01)
+    reply.await_gpu()
+    reply.await_gpu()
+    os.mkdir("{tmp_path}/busy"); time.sleep(0.1); os.rmdir("{tmp_path}/busy")
+    reply.fact("notes", [len(before), len(glob.glob(notes))])
+    """
+    canary = python_canary(tmp_path, body, gpu=True, prepares=True)
+    with open_runner() as runner:
+        outcomes = side_by_side(runner.run, [canary] * 2)
+    assert [(outcome.kind, outcome.facts["notes"]) for outcome in outcomes] == [("passed", [0, 1])] * 2
+
+
+def test_the_wait_for_a_turn_is_no_hang(tmp_path):
+    holding = f"os.mkdir('{tmp_path}/held'); time.sleep(3)"
+    holder = python_canary(tmp_path, holding, name="holder.py", gpu=True, patience=100)
+    waiting = f"""
+    while not os.path.exists("{tmp_path}/held"):
+        time.sleep(0.01)
+    reply.await_gpu()
+    """
+    waiter = python_canary(tmp_path, waiting, gpu=True, prepares=True)
+    with open_runner(timeout=2) as runner:
+        assert [outcome.kind for outcome in side_by_side(runner.run, [holder, waiter])] == ["passed"] * 2
+
+
+def test_one_that_has_prepared_does_not_go_on_after_anothers_hang(tmp_path):
+    hanging = python_canary(tmp_path, f"os.mkdir('{tmp_path}/held'); time.sleep(600)", "hang.py", gpu=True)
+    waiting = f"""
+    while not os.path.exists("{tmp_path}/held"):
+        time.sleep(0.01)
+    reply.await_gpu()
+    os.mkdir("{tmp_path}/went-on")
+    """
+    waiter = python_canary(tmp_path, waiting, gpu=True, prepares=True, patience=100)
+    with open_runner(timeout=1) as runner:
+        outcomes = side_by_side(runner.run, [waiter, hanging])
+        assert runner.run(Canary(scenario())).passed
+    assert [outcome.kind for outcome in outcomes] == ["unavailable", "timeout"]
+    assert not (tmp_path / "went-on").exists()

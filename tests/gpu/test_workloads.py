@@ -1,6 +1,7 @@
 """PyTorch, JAX, CuPy and numba-cuda on the GPU, and the variables that break them."""
 
 import functools
+import subprocess
 
 import pytest
 
@@ -71,3 +72,11 @@ def test_a_hidden_gpu_is_not_given_to_a_framework(torch_prefix, baseline):
     report = scan_json("--only", "workload", torch_prefix, env={"CUDA_VISIBLE_DEVICES": ""})
     assert new_alarms(report, baseline) == []
     assert not any(done["summary"].endswith("on the GPU") for done in report["checked"])
+
+
+@pytest.mark.parametrize("package", ON_THE_GPU)
+def test_an_import_opens_no_gpu_and_so_needs_no_turn(gpu, torch_prefix, package):
+    code = f"import {package}, os; os.system(f'ls -l /proc/{{os.getpid()}}/fd')"
+    open_files = subprocess.check_output([torch_prefix / "bin/python", "-B", "-c", code], text=True)
+    assert "pipe:" in open_files
+    assert "/dev/nvidia" not in open_files

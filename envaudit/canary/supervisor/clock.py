@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from . import procfs, waits
 from .messages import Activity, Ending, Hang
@@ -46,6 +47,15 @@ class Clock:
     @property
     def until_next_look(self) -> float:
         return max(self._looked + self._interval - time.monotonic(), 0.0)
+
+    @contextlib.contextmanager
+    def stopped(self) -> Iterator[None]:
+        """The time in this block does not count."""
+        began = time.monotonic()
+        yield
+        waited = time.monotonic() - began
+        self._started += waited
+        self._looked += waited
 
     def verdict(self) -> Ending | None:
         """Why the canary must be ended now, if it must."""

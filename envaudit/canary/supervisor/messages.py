@@ -18,6 +18,9 @@ polling: it wakes only to sleep again.
 deadlocked: every thread waits for another, with no time limit.
 """
 
+WANTS_TURN = "turn"
+"""Comes before a `Result` if the job waits for the GPU. The scan answers with the path of the turn's note."""
+
 
 class Hang(TypedDict):
     """How a job spent the last `seconds` before it was ended."""
@@ -51,6 +54,8 @@ class _OptionalJob(TypedDict, total=False):
     """Those of earlier jobs. Only with this key is a job ever ended before its time limit."""
     lowered_limits: list[tuple[int, int]]
     """Resource limits, each with its new value."""
+    gate_descriptor: int
+    """The job reads from it to wait for its turn on the GPU, and gets one byte when that has come."""
 
 
 class Job(_OptionalJob):

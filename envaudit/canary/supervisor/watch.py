@@ -10,11 +10,13 @@ import select
 import signal
 import sys
 import time
+from functools import partial
+from typing import Any
 
 from . import calls, guard, procfs, system, workdir
 from .clock import Clock
 from .launch import Launch
-from .messages import Ending, Job, Result, pack
+from .messages import WANTS_TURN, Ending, Job, Result, pack
 from .scratch import remove
 from .tracer import WATCHED_CALLS
 
@@ -32,11 +34,10 @@ def main() -> None:
     try:
         with contextlib.suppress(EOFError, BrokenPipeError, AbandonedError):
             while True:
-                job = _next_job(wakeup)
+                job: Job = _receive(wakeup)
                 scratch = job["scratch"]
                 result = Watch(job, _LIFELINE, wakeup).run()
-                sys.stdout.buffer.write(pack(result))
-                sys.stdout.buffer.flush()
+                _send(result)
                 if result["stuck"]:
                     break
     finally:
@@ -45,12 +46,16 @@ def main() -> None:
     os._exit(0)
 
 
-def _next_job(wakeup: int) -> Job:
+def _send(message: Result | str) -> None:
+    sys.stdout.buffer.write(pack(message))
+    sys.stdout.buffer.flush()
+
+
+def _receive(wakeup: int) -> Any:
     while wakeup in select.select([_LIFELINE, wakeup], [], [])[0]:
         if set(os.read(wakeup, 4096)) - {signal.SIGCHLD}:
             raise AbandonedError
-    job: Job = marshal.load(sys.stdin.buffer)
-    return job
+    return marshal.load(sys.stdin.buffer)
 
 
 # One job, from its start until the last of its descendants is gone.
@@ -59,6 +64,7 @@ OUTPUT_LIMIT = 256 << 20
 _OUTPUT_KEPT = 16 << 10
 _REPLY_LIMIT = 16 << 20
 _SECONDS_TO_DIE = 10.0
+_AWAITS_GPU = b'\n{"awaits": "gpu"}\n'
 
 
 class AbandonedError(Exception):
@@ -76,7 +82,9 @@ class Watch:
         self._printed = 0
         self._status: int | None = None
         self._refusal = ""
-        self._launch = Launch(job["argv"], job["env"], lambda traced: _prepare(job, output, replies, traced))
+        self._gate = os.pipe()
+        self._needs_turn = "gate_descriptor" in job
+        self._launch = Launch(job["argv"], job["env"], partial(_prepare, job, output, replies, self._gate[0]))
         os.close(output)
         os.close(replies)
 
@@ -87,6 +95,8 @@ class Watch:
             seconds = clock.elapsed
         finally:
             gone = self._end_all()
+        for descriptor in self._gate:
+            os.close(descriptor)
         for descriptor in self._received:
             os.set_blocking(descriptor, False)
             while descriptor in self._open and self._read(descriptor):
@@ -129,7 +139,18 @@ class Watch:
                 if set(os.read(self._wakeup, 4096)) - {signal.SIGCHLD}:
                     raise AbandonedError
                 self._reap()
+            if self._needs_turn and _AWAITS_GPU in self._received[self._replies]:
+                with clock.stopped():
+                    self._take_turn()
         return "ended"
+
+    def _take_turn(self) -> None:
+        self._needs_turn = False
+        _send(WANTS_TURN)
+        self._job["scratch"].append(_receive(self._wakeup))
+        # The wait has swallowed the news of any child that stopped meanwhile.
+        signal.raise_signal(signal.SIGCHLD)
+        os.write(self._gate[1], b"1")
 
     def _read(self, descriptor: int) -> bool:
         try:
@@ -178,7 +199,7 @@ class Watch:
         return True
 
 
-def _prepare(job: Job, output: int, replies: int, traced: bool) -> None:
+def _prepare(job: Job, output: int, replies: int, gate: int, traced: bool) -> None:
     """Set up the child's session, descriptors, limits, user, folder and filters, just before exec."""
     os.setsid()
     os.dup2(os.open(job["stdin"], os.O_RDONLY), 0)
@@ -186,6 +207,8 @@ def _prepare(job: Job, output: int, replies: int, traced: bool) -> None:
     os.dup2(output, 2)
     if job["reply_descriptor"] is not None:
         os.dup2(replies, job["reply_descriptor"])
+    if "gate_descriptor" in job:
+        os.dup2(gate, job["gate_descriptor"])
     # A limit of 0 does not stop a core that is piped to a handler. The kernel takes 1 to mean none at all.
     no_core = 1 if resource.getrlimit(resource.RLIMIT_CORE)[1] else 0
     resource.setrlimit(resource.RLIMIT_CORE, (no_core, no_core))
