@@ -172,7 +172,7 @@ class Inventory:
 def exports_any(elf: ElfFile, names: Iterable[str]) -> bool:
     """Whether the file defines one of these symbols. A damaged one defines none."""
     try:
-        return any(map(elf.defines, elf.mentioned(names)))
+        return bool(elf.exported_among(names))
     except ElfError:
         return False
 
@@ -180,6 +180,6 @@ def exports_any(elf: ElfFile, names: Iterable[str]) -> bool:
 def imported_by(elf: ElfFile, names: Iterable[str]) -> set[str]:
     """Those of these symbols that the file imports. A damaged one imports none."""
     try:
-        return elf.imported_names() & mentioned if (mentioned := elf.mentioned(names)) else set()
+        return elf.imported_among(names)
     except ElfError:
         return set()

@@ -116,7 +116,7 @@ class ElfFile:
     def exports(self) -> Exports:
         """A mapping from each name that a lookup can find here to its definitions."""
         with self.source.open() as reader:
-            return Exports(reader, self._table(reader), self._dynamic.read_strings(reader), self._versions)
+            return Exports(reader, self._table(reader), self._versions)
 
     @cached_property
     def unique_names(self) -> frozenset[str]:
@@ -208,6 +208,23 @@ class ElfFile:
         with self.source.open() as reader:
             names = self._dynamic.read_strings(reader)
         return frozenset(word for word in words if f"{word}\0".encode() in names)
+
+    def exported_among(self, names: Iterable[str]) -> set[str]:
+        """Those of the names that it defines. It keeps no tables for a file that does not mention them."""
+        if not self._is_indexed:
+            names = self.mentioned(names)
+        return self.exports.among(names) if names else set()
+
+    def imported_among(self, names: Iterable[str]) -> set[str]:
+        """Those of the names that it imports."""
+        if not self._is_indexed:
+            names = self.mentioned(names)
+        return self.imported_names().intersection(names) if names else set()
+
+    @property
+    def _is_indexed(self) -> bool:
+        """Whether its tables are in memory, so that asking them is cheaper than a search of the strings."""
+        return "exports" in vars(self)
 
     @cached_property
     def initialisers(self) -> tuple[int, ...]:

@@ -50,13 +50,12 @@ class GnuHash:
     def candidates(self, names: Iterable[str]) -> list[str]:
         """The names that the Bloom filter lets through."""
         bloom, bits, shift, mask = self._bloom, self._bits, self._shift % 32, len(self._bloom) - 1
-        passed = []
-        for name in names if bloom else ():
-            value = hashed(name)[0]
-            word = bloom[value // bits & mask]
-            if word >> value % bits & 1 and word >> (value >> shift) % bits & 1:
-                passed.append(name)
-        return passed
+        return [
+            name
+            for name in (names if bloom else ())
+            if (word := bloom[(value := hashed(name)[0]) // bits & mask]) >> value % bits & 1
+            and word >> (value >> shift) % bits & 1
+        ]
 
     def _count(self, reader: Reader, header: Header) -> int:
         last = max(self.buckets, default=0)
@@ -138,6 +137,7 @@ class Table:
         self.count, size = count, 24 if wide else 16
         data = header.read_address(reader, tags.get(dt.DT_SYMTAB, 0), count * size, "the symbol table")
         self._data, self._row = data, size
+        self._strings: bytes | None = None
         section_at = 6 if wide else 14
         self._low_byte = section_at if header.order == "<" else section_at + 1
         self._offsets = header.column("I", data, 0, size)
@@ -155,8 +155,8 @@ class Table:
 
     def undefined(self) -> list[int]:
         # One byte of the section number rules out nearly all that are defined.
-        likely = compress(range(self.count), self._data[self._low_byte :: self._row].translate(_IS_ZERO))
-        return list(filterfalse(self._sections.__getitem__, likely))[1:]
+        flags = self._data[self._low_byte :: self._row].translate(_IS_ZERO).rstrip(b"\0")
+        return list(filterfalse(self._sections.__getitem__, compress(range(self.count), flags)))[1:]
 
     def required(self) -> list[int]:
         """The undefined symbols that are not weak."""
@@ -200,7 +200,14 @@ class Table:
             return []
         if max(indices) >= self.count:
             raise reader.error("damaged: a relocation names a symbol beyond the symbol table")
-        return decode_names(reader.path, self._dynamic.read_strings(reader), self.name_offsets(indices))
+        return decode_names(reader.path, self.strings(reader), self.name_offsets(indices))
+
+    def strings(self, reader: Reader, *, keep: bool = False) -> bytes:
+        """The string table. It is large, and so is read anew each time until a caller has it kept."""
+        strings = self._strings or self._dynamic.read_strings(reader)
+        if keep:
+            self._strings = strings
+        return strings
 
     def by_mark(self, indices: Iterable[int], names: Iterable[str]) -> dict[int, list[str]]:
         """Names by their entry in the version table."""
@@ -243,9 +250,9 @@ class Exports(Mapping[str, tuple[Symbol, ...]]):
     A name is looked up in the file's hash table, as the loader does it. Only listing them decodes them all.
     """
 
-    def __init__(self, reader: Reader, table: Table, strings: bytes, versions: Versions) -> None:
+    def __init__(self, reader: Reader, table: Table, versions: Versions) -> None:
         self._path, self._table, self._version_names = reader.path, table, versions.names
-        self._strings = strings
+        self._strings = table.strings(reader, keep=True)
         self._hash = table.gnu_hash if table.gnu_hash and table.gnu_hash.count else None
         self._chain = table.read_chain(reader)
         self._supplied: dict[str | None, set[str]] = {}

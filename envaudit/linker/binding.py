@@ -105,7 +105,8 @@ def _gaps(obj: Loaded) -> Gaps:
         for need in obj.elf.versions_needed
         if need.library not in needs or need.version not in needs[need.library].elf.version_names
     )
-    direct = [needed.elf for needed in needs.values()]
+    # A name without a version is seldom found in a library that has versions, such as libc.
+    direct = sorted((needed.elf for needed in needs.values()), key=lambda elf: bool(elf.versions_defined))
     wanted = []
     for version, library, names in obj.elf.required_names():
         left = needs[library].elf.exports.lacking(names, version) if library in needs else names

@@ -175,22 +175,13 @@ def _refusals(process: Process, searcher: Searcher, batch: Batch, *, complete: b
     """Why the loader would refuse a batch. Symbols count only in a `complete` one, which lacks no file."""
     failures: list[Failure] = []
     no_stack = _refuses_executable_stack(process, searcher, batch)
-    level = searcher.cpu.level if "isa-level" in searcher.loader.features else None
     for obj in batch.new:
         try:
             if no_stack and obj.elf.wants_executable_stack:
                 reason = "cannot enable executable stack as shared object requires"
                 failures.append(_refused("execstack", obj, reason))
-            if level and obj.elf.x86_level > level and obj.role != "loader":
-                failures.append(_refused("isa-level", obj, "CPU ISA level is lower than required"))
-            if batch.open and "noopen" in obj.elf.flags:
-                failures.append(_refused("bad-file", obj, "shared object cannot be dlopen()ed"))
-            # The kernel maps the program and the loader.
-            if obj.search and (reason := _misalignment(obj.elf, searcher)):
-                failures.append(_refused("page-size", obj, reason))
-            if "relr" in searcher.loader.features and _lacks_relr_version(obj.elf):
-                reason = "DT_RELR without GLIBC_ABI_DT_RELR dependency"
-                failures.append(_refused("packed-relocations", obj, reason))
+            if obj.elf not in searcher.well_built:
+                failures += _unsuitable(searcher, obj)
             if any(process.gap_finder.gaps(obj)):
                 failures += _unmet(process, searcher, obj, complete)
         except ElfError as error:
@@ -202,6 +193,24 @@ def _refusals(process: Process, searcher: Searcher, batch: Batch, *, complete: b
     if batch.open and all(failure.deferred for failure in failures) and complete:
         failures += _static_tls(process, searcher, batch)
     return failures
+
+
+def _unsuitable(searcher: Searcher, obj: Loaded) -> list[Failure]:
+    """The refusals that follow from how the file was built. One with no flaw is noted, for the next time."""
+    elf, features, level = obj.elf, searcher.loader.features, searcher.cpu.level
+    flaws: list[tuple[FailureKind, str, bool]] = []
+    if level and "isa-level" in features and elf.x86_level > level:
+        flaws.append(("isa-level", "CPU ISA level is lower than required", obj.role != "loader"))
+    if "noopen" in elf.flags:
+        flaws.append(("bad-file", "shared object cannot be dlopen()ed", bool(obj.batch.open)))
+    if reason := _misalignment(elf, searcher):
+        # The kernel maps the program and the loader.
+        flaws.append(("page-size", reason, bool(obj.search)))
+    if "relr" in features and _lacks_relr_version(elf):
+        flaws.append(("packed-relocations", "DT_RELR without GLIBC_ABI_DT_RELR dependency", True))
+    if not flaws:
+        searcher.well_built.add(elf)
+    return [_refused(kind, obj, reason) for kind, reason, applies in flaws if applies]
 
 
 def _misalignment(elf: ElfFile, searcher: Searcher) -> str:

@@ -47,6 +47,8 @@ class Searcher:
         self._library_path = self._places("LD_LIBRARY_PATH", entries, None, setting.program_folder)
         self._defaults = tuple(Place("default", folder) for folder in self.loader.folders)
         self._cache_place = Place("cache", self.loader.cache_path)
+        self.well_built: set[ElfFile] = set()
+        """The files that are known to suit this loader and processor."""
         self._own_places: dict[str, tuple[Place, ...]] = {}
         self._folders: dict[str, tuple[str, ...]] = {}
         self._judged: dict[str, tuple[Result, str, ElfFile | None]] = {}
