@@ -36,7 +36,7 @@ def installed() -> dict[str, EntryPoint]:
 def check_names(names: Iterable[str], known: Collection[str], what: str = "probe") -> None:
     for name in names:
         if name not in known:
-            close = difflib.get_close_matches(name.lower(), known, n=1)
+            close = difflib.get_close_matches(name.lower(), known, n=1, cutoff=0.7)
             hint = f"did you mean {close[0]}?" if close else f"there are: {', '.join(known)}"
             raise AuditError(f"there is no {what} named {name!r}; {hint}")
 

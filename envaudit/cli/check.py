@@ -36,7 +36,7 @@ def command(
         float, typer.Option(metavar="GIB", help="Refuse packages that unpack to more than this in all.")
     ] = 8,
 ) -> None:
-    """Show what packages, a removal or the downloaded upgrade would break, and change nothing."""
+    """Show what packages, a removal or an upgrade would break. Nothing is changed."""
     from ..gate.checker import check
 
     if against and (remove or not packages):

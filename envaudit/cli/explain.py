@@ -27,7 +27,7 @@ def command(
         return
     listed = [page for page in pages.values() if not name or page.id.startswith(name + ".")]
     if not listed:
-        close = difflib.get_close_matches(name, pages, n=1)
+        close = [id_ for id_ in pages if id_.startswith(name)] or difflib.get_close_matches(name, pages, n=1)
         hint = f"did you mean {close[0]}?" if close else "`envaudit explain` lists them"
         raise AuditError(f"there is no rule named {rule!r}; {hint}")
     width = max(len(page.id) for page in listed)

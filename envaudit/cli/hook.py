@@ -27,7 +27,7 @@ def command(
         ),
     ] = 1.8,
 ) -> None:
-    """What the package managers' hooks run: it prints only new faults, and always exits with 0."""
+    """Check a package transaction. The hooks run this: it prints only new faults, and always exits with 0."""
 
     from ..report.credentials import mask
 

@@ -221,7 +221,10 @@ def _cause(causes: Absent) -> str:
         for each in causes
         if each.files
     ]
-    return "; ".join(supplied) + "." if supplied else "How it brings the failure about is not established."
+    if not supplied:
+        return "How it brings the failure about is not established."
+    # A setting's name keeps its case, so it cannot begin the sentence.
+    return f"In the process that fails, {'; '.join(supplied)}."
 
 
 def _experiment(label: str, role: Role, ending: Failure, runs: int) -> Experiment:

@@ -210,7 +210,7 @@ def _installed_as(name: str, present: Mapping[Manager, Sequence[PackageInfo]]) -
     every = [package for packages in present.values() for package in packages]
     found = [p for p in every if name in (p.name, f"{p.name}:{p.architecture}", f"{p.name}.{p.architecture}")]
     if not found:
-        similar = difflib.get_close_matches(name, {package.name for package in every}, 1)
+        similar = difflib.get_close_matches(name, {package.name for package in every}, n=1, cutoff=0.7)
         hint = f"; did you mean {similar[0]}?" if similar else ""
         raise AuditError(f"--remove {name}: neither rpm nor dpkg has such a package installed{hint}")
     return found

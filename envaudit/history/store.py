@@ -153,7 +153,8 @@ def saved_and_now(
 ) -> tuple[Report, Report]:
     """The newest saved report of this scope, and a new scan.
 
-    With none saved, an image-based system's previous deployment stands in. Others raise before any probe.
+    With none saved, an image-based system's previous deployment stands in. Failing that, options that name
+    no scope mean the only one that is saved. Any other case raises before a probe has run.
     """
     probes = registry.select(options.only, options.skip, registry.installed())
     store, damaged = Store.of_user(env), list[str]()
@@ -161,13 +162,26 @@ def saved_and_now(
         scope = scope_of(audit, probes)
         saved = next(store.reports(scope, damaged), None)
         old = saved[1] if saved else _of_previous_deployment(options, audit)
-        if old is None:
+        now = examine(audit) if old else None
+    if old is None or now is None:
+        if damaged or _arguments(options) or (sole := _sole_scan(store)) is None:
             raise AuditError(_nothing_saved(store, options, damaged))
-        now = examine(audit)
+        sole = replace(sole, timeout=options.timeout, budget=options.budget, max_size=options.max_size)
+        return saved_and_now(sole, env, progress)
     notes = [f"A saved report was passed over: {why}" for why in damaged]
     if saved is None:
         notes.append("No report is saved, so the baseline is the previous deployment, which is only read.")
     return old, replace(now, notes=(*now.notes, *notes))
+
+
+def _sole_scan(store: Store) -> Options | None:
+    """The options of the only scope that is saved, if they are not the default ones and can be repeated."""
+    scopes = [report.scope for report in itertools.islice(store.newest_of_each(), 2)]
+    # A process id may have been reused, and only the user may ask for --execute.
+    if len(scopes) != 1 or scopes[0].pid or scopes[0].execute:
+        return None
+    options = options_of(scopes[0])
+    return options if _arguments(options) else None
 
 
 def _of_previous_deployment(options: Options, audit: Audit) -> Report | None:

@@ -151,7 +151,7 @@ def _carry_out(
 
 def _to_undo(entry: Entry) -> Report:
     record = entry.record
-    note = f"the fix of {record.created}, for {', '.join(record.findings)}"
+    note = f"That fix was made at {record.created}, for {', '.join(record.findings)}."
     fix = Fix("planned", changes=drafts.shown(record.steps, with_lines=False))
     return replace(new_report("undo"), fix=fix, notes=(note,))
 

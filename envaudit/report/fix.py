@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from .phrases import OBJECTIONS
 from .records import Cell, Report, Table
-from .records.fix import FileChange, Fix, ManualStep, Offer
+from .records.fix import FileChange, ManualStep, Offer
 from .words import listed, shell_word
 
 _VIA = {
@@ -21,15 +21,16 @@ _TITLES = {
     "planned": "The plan; nothing has been changed",
     "applied": "Changed; `envaudit undo` takes it back",
     "rolled-back": "Tried, and taken back",
-    "undone": "The fix had made these changes, which are now taken back",
+    "undone": "What the fix did, which is now taken back",
 }
+# The verb for a plan, the verb for what a fix did, and the rest.
 _ACTIONS = {
-    "make-folder": "make the folder {path}",
-    "create": "create {path}",
-    "link": "link {path}",
-    "replace": "rewrite {path}, keeping the old one as {aside}",
-    "move": "rename {path} to {aside}",
-    "divert": "have dpkg install {path} as {aside}",
+    "make-folder": ("make", "made", "the folder {path}"),
+    "create": ("create", "created", "{path}"),
+    "link": ("link", "linked", "{path}"),
+    "replace": ("rewrite", "rewrote", "{path}, keeping the old one as {aside}"),
+    "move": ("rename", "renamed", "{path} to {aside}"),
+    "divert": ("have", "had", "dpkg install {path} as {aside}"),
 }
 
 
@@ -45,14 +46,18 @@ def fix_tables(report: Report, most: int | None = None) -> Iterator[Table]:
             "fix-updates", "Try an update first (manual): it may make a workaround needless", updates
         )
     for key in dict.fromkeys(offer.finding for offer in fix.offers):
-        yield _offers(key, [offer for offer in fix.offers if offer.finding == key], most)
+        yield _offers(
+            key, [offer for offer in fix.offers if offer.finding == key], most, fix.state == "applied"
+        )
     offered = {offer.summary for offer in fix.offers}
     telling = [step for step in fix.manual if step.command or step.takes_along or step.summary not in offered]
     if others := [step for step in telling if not step.update]:
         yield _manual("fix-manual", "Manual steps, which envaudit does not carry out", others)
     if fix.changes:
         waiting = report.command == "undo" and fix.state == "planned"
-        yield _changes(fix, "The changes of the last fix" if waiting else _TITLES[fix.state])
+        planned = fix.state == "planned" and not waiting
+        rows = tuple((cell,) for change in fix.changes for cell in _change(change, planned))
+        yield Table("fix-changes", "What the last fix did" if waiting else _TITLES[fix.state], (), rows)
     if fix.use and fix.state != "rolled-back":
         title = "It holds only for programs that are started this way"
         yield Table("fix-use", title, (), tuple((Cell(command, code=True),) for command in fix.use))
@@ -61,7 +66,7 @@ def fix_tables(report: Report, most: int | None = None) -> Iterator[Table]:
         yield Table("fix-problems", title, (), tuple((Cell(text, "bad"),) for text in fix.problems))
 
 
-def _offers(key: str, offers: Sequence[Offer], most: int | None) -> Table:
+def _offers(key: str, offers: Sequence[Offer], most: int | None, applied: bool) -> Table:
     best = sorted(offers, key=lambda offer: (not offer.chosen, not offer.tested))[:most]
     rows = []
     for offer in sorted(best, key=lambda offer: offer.number):
@@ -78,7 +83,7 @@ def _offers(key: str, offers: Sequence[Offer], most: int | None) -> Table:
             )
         )
     more = f"--verbose shows {len(offers) - len(best)} more." if len(offers) > len(best) else ""
-    note = f"{_note(key, offers)} {more}".strip()
+    note = f"{_note(key, offers, applied)} {more}".strip()
     return Table(
         f"fix-remedies:{key}", f"Remedies for {key}", ("N", "Trial", "By", "Remedy"), tuple(rows), note
     )
@@ -90,10 +95,11 @@ def _trial(offer: Offer) -> Cell:
     return Cell("tested", "good") if offer.tested else Cell("untested")
 
 
-def _note(key: str, offers: Sequence[Offer]) -> str:
+def _note(key: str, offers: Sequence[Offer], applied: bool) -> str:
     """How to pick another remedy or, if none was chosen, why not."""
     if any(offer.chosen for offer in offers):
-        return "--finding KEY --remedy N picks another." if len(offers) > 1 else ""
+        first = "After `envaudit undo`, " if applied else ""
+        return f"{first}--finding KEY --remedy N picks another." if len(offers) > 1 else ""
     reasons = [f"{offer.number}, as {OBJECTIONS[offer.objection]}" for offer in offers if offer.objection]
     command = f"--finding {shell_word(key)} --remedy N"
     return f"Not automatic: {'; '.join(reasons)}. {command} takes one all the same." if reasons else ""
@@ -111,12 +117,8 @@ def _manual(name: str, title: str, steps: Sequence[ManualStep]) -> Table:
     return Table(name, title, (), tuple((cell,) for cells in rows.values() for cell in cells))
 
 
-def _changes(fix: Fix, title: str) -> Table:
-    rows = tuple((cell,) for change in fix.changes for cell in _change(change, fix.state == "planned"))
-    return Table("fix-changes", title, (), rows)
-
-
-def _change(change: FileChange, in_full: bool) -> Iterator[Cell]:
-    yield Cell(_ACTIONS[change.action].format(path=change.path, aside=change.aside), code=True)
-    for line in change.lines if in_full else ():
+def _change(change: FileChange, planned: bool) -> Iterator[Cell]:
+    to_do, done, rest = _ACTIONS[change.action]
+    yield Cell(f"{to_do if planned else done} {rest.format(path=change.path, aside=change.aside)}", code=True)
+    for line in change.lines if planned else ():
         yield Cell(f"    {line}", "bad" if line.startswith("- ") else "good", code=True)

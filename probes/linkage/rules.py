@@ -271,7 +271,7 @@ def _what_happens(symptoms: Sequence[Symptom]) -> str:
     if symptom.loaded and not symptom.certain:
         return f"{who} uses {wanted}, and seems to be built for another release of {symptom.path}."
     if symptom.loaded:
-        return f"{who} needs {wanted}, and gets {symptom.path} {_how_found(symptom.loaded)}."
+        return f"{who} needs {wanted}, and gets {symptom.path} {_how_found(symptom.loaded, who)}."
     if symptom.rule == "ignored-preload":
         return f"The loader prints an error and goes on ({failure.message})."
     if symptom.rule == "missing-symbol":
@@ -304,14 +304,15 @@ def _what_would_work(fault: Fault) -> str:
     return f"{good.path} would work, but {but}."
 
 
-def _how_found(obj: Loaded) -> str:
-    """Completes "X gets this copy ..."."""
+def _how_found(obj: Loaded, subject: str = "") -> str:
+    """Completes "X gets this copy ...". The file that asked for it is named, unless it is the `subject`."""
     if obj.role == "preload":
         return "because it is preloaded"
     if obj.role == "opened" and "/" in obj.name:
         return "because it was opened earlier"
     through = f"through {obj.place.setting}" if obj.place else "as part of the program"
-    return f"{through}, for {os.path.basename(obj.loaded_by.path)}" if obj.loaded_by else through
+    asker = os.path.basename(obj.loaded_by.path) if obj.loaded_by else subject
+    return through if asker == subject else f"{through}, for {asker}"
 
 
 def _files(fault: Fault) -> Iterator[str | None]:

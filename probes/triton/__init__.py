@@ -19,7 +19,8 @@ _BEFORE_TRITON = ("import torch", "load libcuda", "cuInit", "cuDeviceGet")
 
 def examine(audit: Audit) -> Iterator[Result]:
     every = [audit.facts(gather, target) for target in audit.targets]
-    if not any(facts.installs for facts in every):
+    could_hold_one = any(target.kind in ("host", "python") for target in audit.targets)
+    if could_hold_one and not any(facts.installs for facts in every):
         yield NotChecked("triton", "no Triton is installed")
     for facts in every:
         for install in facts.installs:

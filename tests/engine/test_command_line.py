@@ -75,6 +75,7 @@ def test_a_file_gets_the_report_and_standard_output_nothing(broken, tmp_path):
     ("arguments", "words"),
     [
         (["--only", "opnecl"], "did you mean opencl?"),
+        (["--only", "nope"], "linkage"),
         (["--only", "cuda", "--skip", "cuda"], "no probe to run"),
         (["--timeout", "0"], "above 0"),
         (["--timeout", "nan"], "above 0"),

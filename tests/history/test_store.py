@@ -80,6 +80,16 @@ def program(tmp_path):
 SCOPE = ("--only", "linkage", "--static")
 
 
+def test_a_bare_diff_takes_the_only_scope_that_is_saved(program, tmp_path):
+    saved = scan_json(*SCOPE, program, "--save")
+    (tmp_path / "libone.so").unlink()
+    bare = report_json("diff")
+    assert (bare.status, bare["scope"]) == (1, saved["scope"])
+
+    scan_json(*SCOPE, tmp_path, "--save")
+    assert envaudit("diff").returncode == 2
+
+
 def test_diff_compares_with_the_newest_report_of_its_scope(program, tmp_path):
     nothing = envaudit("diff", *SCOPE, program)
     assert (nothing.returncode, nothing.stdout) == (2, "")

@@ -80,6 +80,9 @@ def test_a_waived_finding_stays_in_the_report_and_passes(tmp_path):
     options = (program, "--static", "--only", "linkage")
     answer = scan_json(*options, cwd=tmp_path)
     assert (answer.status, answer.one("linkage")["waiver"]["reason"]) == (0, "Déjà vu")
+    brief, whole = (envaudit("scan", *options, *more, cwd=tmp_path).stdout for more in ([], ["--verbose"]))
+    cause = answer.one("linkage")["cause"].partition(". ")[0]
+    assert ("Déjà vu" in brief, cause in brief, cause in whole) == (True, False, True)
     assert scan_json(*options, "--config", "/dev/null", cwd=tmp_path).status == 1
     done = envaudit("scan", *options, "--config", tmp_path / "absent.toml")
     assert (done.returncode, "absent.toml" in done.stderr) == (2, True)

@@ -96,12 +96,17 @@ def _finding(page: Page, report: Report, finding: Finding, style: Style) -> None
     mark, colour = _MARKS[finding.severity]
     status = f"{mark} {details.status(finding)}"
     most = None if style.verbose else _FEWEST
+    if finding.waiver:
+        status, colour = f"{_MARKS['info'][0]} {details.status(finding)}", "dim"
     page.gap()
     if len(f"{status}   {finding.title}   {finding.id}") <= (style.width or _PIPE_WIDTH):
         page.line((finding.title, "bold"), "   ", (finding.id, "dim"), lead=((status, colour), "   "))
     else:
         page.line((finding.id, "dim"), lead=((status, colour), "   "))
         page.line((finding.title, "bold"), lead=("  ",))
+    if finding.waiver and not style.verbose:
+        _field(page, "Waiver", [phrases.waiver_line(finding)])
+        return
     for label, text in outline.explanation(report, finding):
         # A pipe is not wrapped, so each sentence gets a line.
         _field(page, label, _BETWEEN_SENTENCES.split(text) if label == "Why" and not style.width else [text])
