@@ -268,10 +268,14 @@ def _gpu_code(audit: Audit, facts: Facts, driver: DriverState) -> _Results:
 def components(audit: Audit, target: Target) -> Iterator[Component]:
     if not target.hosts_stacks or (facts := audit.facts(gather, target)) is None:
         return
-    loaded, winner = facts.lookups[0].loaded, facts.lookups[0].winner
+    lookup = facts.lookups[0]
+    loaded, winner = lookup.loaded, lookup.winner
     if loaded and winner and winner.kind != "stub" and facts.machine.may_have_gpu:
         label = f"CUDA driver {winner.version or ''}".strip()
-        yield Component("cuda", label, Step("cuda", {"library": loaded.opened_as}), (winner.path,), gpu=True)
+        step = Step("cuda", {"library": loaded.opened_as})
+        start = Step("cuda", {**step.arguments, "until": "version"})
+        kernel = canaries.kernel(audit.linker, lookup, lookup.scenario)
+        yield Component("cuda", label, step, (winner.path,), gpu=True, start=start, works_in=kernel)
     # Two releases of one compiler would share a name, and programs use only one.
     for name, compiler in {each.use.family.name: each for each in reversed(facts.compilers)}.items():
         (step,) = canaries.compilation(compiler, facts.machine.gpus).steps
