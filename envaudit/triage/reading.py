@@ -10,6 +10,7 @@ from collections.abc import Iterator
 
 from ..errors import AuditError
 from ..inputs import TooLargeError, input_label, read_input
+from .table import translations
 
 LIMIT = 100 << 20
 _PIECE = 1 << 20
@@ -89,7 +90,10 @@ def _refuse_other_formats(start: bytes, label: str) -> None:
 
 
 def plain_text(raw: bytes) -> bytes:
-    """The same lines in UTF-8, without zero bytes, colour codes, the quoting of replies and time stamps."""
+    """The same lines in UTF-8, without zero bytes, colour codes, the quoting of replies and time stamps.
+
+    A few messages of glibc are put back into English.
+    """
     import webencodings
 
     decoded: str = webencodings.decode(raw, "utf-8")[0]
@@ -117,6 +121,9 @@ def _plain(piece: bytes) -> bytes:
         piece = _SPELLED_OUT.sub(_character, piece)
     if b"&" in piece:
         piece = _ENTITY.sub(lambda found: html.unescape(found[0].decode()).replace("\n", " ").encode(), piece)
+    if not piece.isascii():
+        for translation, english in translations():
+            piece = piece.replace(translation, english)
     return _without_floods(_PREFIXES.sub(b"\n", piece))
 
 

@@ -105,9 +105,11 @@ class _Block(Passage):
         if _follows(self._any(signature.cleared_by), span, _NEAR):
             return None
         start, end = self.offsets[span[0]], self.offsets[span[1] - 1] + 1
-        opening = _BREAK.split(self.text[max(start - _LINE, 0) : start])[-1].decode(errors="replace")
+        before = self.text[max(start - _LINE, 0) : start]
+        opening = _BREAK.split(before)[-1].decode(errors="replace")
         lines = self.lines_of(span)
-        worth = HINT if is_source_code(opening) or self._holds_any(lines, "@routine") else signature.strength
+        doubtful = is_source_code(before.decode(errors="replace")) or self._holds_any(lines, "@routine")
+        worth = HINT if doubtful else signature.strength
         mild = cause.severity == "warning" or self._holds_any(lines, "@warning")
         level = Level.WARNING if mild else level_of(opening)
         if level is not Level.ERROR and not signature.always:

@@ -45,6 +45,8 @@ _DROPPED_FROM_PHRASES = _DROPPED.translate(None, b"".join(_WILDCARDS))
 # A shorter text is searched faster than it is indexed.
 _INDEXED = 16 << 10
 _MOST_SPELLINGS = 32
+# The most that `~` stands for.
+_REST = 24
 _COLON = re.compile(rb"\s{0,8}:")
 _GROUP = re.compile(rb"(\{[^{}]*\})")
 _INNER_GROUP = re.compile(rb"\{[^{}]*\}(?=(?:[^{}]|\{[^{}]*\})*\})")
@@ -136,13 +138,21 @@ class Passage:
 
     def _whole_words(self, phrase: Phrase) -> Iterator[Span]:
         """Matches of whole words only: not "hip error" in "chip error", nor 34 in 345."""
-        open_ended = phrase.text.endswith("~")
         for found in phrase.pattern.finditer(self._squeezed):
-            start, end = found.span()
-            after = self.offsets[end - 1] + 1
-            ends = _COLON.match(self.text, after) if phrase.text.endswith(":") else self._breaks_at(after)
-            if self._breaks_at(self.offsets[start]) and (open_ended or ends):
-                yield start, end
+            start, first_end = found.span()
+            if not self._breaks_at(self.offsets[start]):
+                continue
+            # The pattern stops as early as it can, such as after "torch" in "{torch|torchvision}".
+            for end in range(first_end, min(first_end + _REST, len(self._squeezed)) + 1):
+                if self._ends(phrase, end) and phrase.pattern.fullmatch(self._squeezed, start, end):
+                    yield start, end
+                    break
+
+    def _ends(self, phrase: Phrase, end: int) -> bool:
+        after = self.offsets[end - 1] + 1
+        if phrase.text.endswith(":"):
+            return bool(_COLON.match(self.text, after))
+        return phrase.text.endswith("~") or self._breaks_at(after)
 
     def _breaks_at(self, offset: int) -> bool:
         if not 0 < offset < len(self.text):
@@ -219,13 +229,22 @@ def causes() -> tuple[Cause, ...]:
     return tuple(_cause(row) for name in names for row in _read(name)["cause"])
 
 
+def translations() -> Iterator[tuple[bytes, bytes]]:
+    """Each translation of a message of glibc, and its English form."""
+    for english, others in _read(_SHARED)["translations"].items():
+        yield from ((other.encode(), english.encode()) for other in others)
+
+
 def phrases(texts: Iterable[str]) -> Phrases:
     """`@name` stands for a shared list, and `@name rest` for each phrase of it with that rest."""
     found: list[Phrase] = []
     for text in texts:
         if text.startswith("@"):
             name, space, rest = text[1:].partition(" ")
-            found += phrases(start + space + rest for start in _read(_SHARED)["lists"][name])
+            starts = _read(_SHARED)["lists"][name]
+            if rest and not re.search("[{@]", "".join(starts)):
+                starts = ["{" + "|".join(starts) + "}"]
+            found += phrases(start + space + rest for start in starts)
         else:
             found.append(_phrase(text))
     return tuple(found)
@@ -268,7 +287,9 @@ def _signature(row: Mapping[str, Any]) -> Signature:
         near=tuple(map(phrases, row.get("near", ()))),
         not_near=phrases(row.get("not_near", ())),
         cleared_by=phrases(row.get("cleared_by", ())),
-        unless=phrases([*row.get("unless", ()), "@source-code", *(["@listing"] if in_crash else [])]),
+        unless=phrases(
+            [*row.get("unless", ()), "@source-code", "@harmless", *(["@listing"] if in_crash else [])]
+        ),
         always=row.get("always", False),
         by_path=row.get("by_path"),
         in_crash=in_crash,

@@ -19,15 +19,20 @@ _MARKS = re.compile(
     r"(?P<INFO>\b(?:INFO|DEBUG|TRACE|VERBOSE|Info:|Debug:|I\d{4} )|DEBUG_TRACE|\[(?:INF|DBG)\]|\(II\)"
     r"|(?:\[ ?|level=|libva |libEGL )(?:info|debug|verbose|trace)\b|(?:^|: )I \w+/)"
     r"|(?P<WARNING>\b(?:WARN|W\d{4} )|Warning\b|\bwarn(?:ing)?[:\]]|level=warn|(?:^|: |\[)W \w+[/.]"
-    r"|\[WRN\]|\(WW\)|\bfixme:)"
+    r"|\[WRN\]|\(WW\)|\bfixme:|^ *-- )"
     r"|(?P<ERROR>\b(?:ERROR|FATAL|[EF]\d{4} |NCCL WARN|error while)|\w(?:Error|Exception):|level=error)"
 )
-_RAISE = re.compile(r"""\b(?:raise [\w.]+|warnings\.warn)\(\s*f?["'][^"']*$""")
+_STATEMENT = re.compile(
+    r"""\b(?:(?:raise [\w.]+|warnings\.warn|print|log(?:ger|ging)\.\w+)\(|assert [^\r\n]{1,200},)"""
+    r""" *f?["'][^"'\r\n]*\Z"""
+    # Python shows the statement below its place, and further in.
+    r"""|(?<![^\r\n])( *)File "[^\r\n]+, line \d+[^\r\n]*[\r\n]+\1  [^\r\n]*\Z"""
+)
 
 
-def is_source_code(opening: str) -> bool:
-    """Whether the match is in a statement that a traceback shows, and that may never have run."""
-    return bool(_RAISE.search(opening))
+def is_source_code(before: str) -> bool:
+    """Whether what follows this text is in a statement that a traceback shows, which may never have run."""
+    return bool(_STATEMENT.search(before))
 
 
 def level_of(opening: str) -> Level:

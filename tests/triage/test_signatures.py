@@ -12,7 +12,7 @@ from envaudit.audit import registry
 from envaudit.data import tomllib
 from envaudit.report.records import Crash, Frame
 from envaudit.triage import known_causes, match_log, search
-from envaudit.triage.table import Passage, causes
+from envaudit.triage.table import Passage, causes, phrases
 
 FILES = sorted(Path(__file__).with_name("logs").glob("*.toml"))
 LOGS = [log for file in FILES for log in tomllib.loads(file.read_text())["log"]]
@@ -114,6 +114,31 @@ def test_what_the_program_got_over_never_outranks_what_ended_it(noise):
     first, *others = match_log(log.encode())
     assert (first.cause.id, list(first.lines.values())) == ("triage.missing-library", [3])
     assert [match.closeness for match in others] == ["hint"]
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        '  File "gpu.py", line 3, in start\n    complain("libcuda.so.1: cannot open shared object file")',
+        'print("libcuda.so.1: cannot open shared object file")',
+        'assert found, "libcuda.so.1: cannot open shared object file"',
+    ],
+)
+def test_a_message_in_source_code_is_only_a_hint(statement):
+    assert [match.closeness for match in match_log(statement.encode())] == ["hint"]
+
+
+@pytest.mark.parametrize("message", ["无法打开共享对象文件", "Kann die Shared-Object-Datei nicht öffnen"])
+def test_a_translated_message_has_the_cause_of_the_english_one(message):
+    assert names(f"ImportError: libamdhip64.so.6: {message}".encode()) == ["rocm-library-missing"]
+
+
+def test_a_choice_is_not_hidden_by_one_that_it_begins_with():
+    (phrase,) = phrases(["needs {torch|torchvision|lib~}"])
+    found = [
+        bool(Passage(text).find(phrase)) for text in (b"needs torchvision", b"needs libz", b"needs torches")
+    ]
+    assert found == [True, True, False]
 
 
 def test_an_error_that_a_launcher_passes_on_counts_in_full():
