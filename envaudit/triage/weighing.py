@@ -19,7 +19,7 @@ _MARKS = re.compile(
     r"(?P<INFO>\b(?:INFO|DEBUG|TRACE|VERBOSE|Info:|Debug:|I\d{4} )|DEBUG_TRACE|\[(?:INF|DBG)\]|\(II\)"
     r"|(?:\[ ?|level=|libva |libEGL )(?:info|debug|verbose|trace)\b|(?:^|: )I \w+/)"
     r"|(?P<WARNING>\b(?:WARN|W\d{4} )|Warning\b|\bwarn(?:ing)?[:\]]|level=warn|(?:^|: |\[)W \w+[/.]"
-    r"|\[WRN\]|\(WW\)|\bfixme:|^ *-- )"
+    r"|\[WRN\]|\(WW\)|\bfixme:|^\W*--[^\w>-])"
     r"|(?P<ERROR>\b(?:ERROR|FATAL|[EF]\d{4} |NCCL WARN|error while)|\w(?:Error|Exception):|level=error)"
 )
 _STATEMENT = re.compile(
