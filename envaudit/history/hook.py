@@ -42,7 +42,7 @@ from .dropped_symbols import (
     with_dropped,
     with_undefined_symbols,
 )
-from .index import Impact, Index, interface, load_index, refreshed, save_index
+from .index import Impact, Index, interface, load_index, refreshed, saving_index
 from .store import Store, locked
 
 BOOT_MARK = "scan-after-boot"
@@ -118,18 +118,20 @@ def last_change(folder: Path, root: str) -> tuple[Report, Report]:
 def _static_scan(store: Store, root: str, deadline: float) -> list[str]:
     scope, started = _scope(root), time.monotonic()
     index_file = store.series(scope) / "index"
-    previous = next((report for _, report in store.reports(scope)), None)
-    # Without the findings that go with it, an index would pass broken files for examined ones.
-    known = load_index(index_file) if previous else Index()
     # The deadline takes the budget's place, and keeps what did not fit for the next time.
     options = Options(root=root, static=True, only=scope.probes, budget=math.inf)
-    # Both halves are bound by the interpreter, so the stacks get a process of their own.
+    # Both halves are bound by the interpreter, so the stacks get a process of their own. They take longer
+    # unless many files have changed, so they start first, and all else is done before they are waited for.
     with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
         stacks = pool.submit(scan, options, env=_ENVIRONMENT)
+        previous = next((report for _, report in store.reports(scope)), None)
+        # Without the findings that go with it, an index would pass broken files for examined ones.
+        known = load_index(index_file) if previous else Index()
         with open_audit(options, env=_ENVIRONMENT) as audit:
-            report, fresh = _update_report(audit, previous, known, stacks.result, deadline)
-    store.save(replace(report, seconds=round(time.monotonic() - started, 3)))
-    save_index(fresh, index_file)
+            with_stacks, fresh = _examine_changes(audit, previous, known, deadline)
+        with saving_index(fresh, index_file):
+            report = with_stacks(stacks.result())
+            store.save(replace(report, seconds=round(time.monotonic() - started, 3)))
     elsewhere = "" if root == "/" else f" --root {shlex.quote(scope.root)}"
     return _lines(previous, report, f"sudo envaudit diff --hooks{elsewhere}")
 
@@ -186,10 +188,10 @@ class _Examined:
     items: list[Item]
 
 
-def _update_report(
-    audit: Audit, previous: Report | None, old: Index, scan_stacks: Callable[[], Report], deadline: float
-) -> tuple[Report, Index]:
-    """The report of the host's stacks and of all files' linkage, examining only what has been touched."""
+def _examine_changes(
+    audit: Audit, previous: Report | None, old: Index, deadline: float
+) -> tuple[Callable[[Report], Report], Index]:
+    """Examine only what has been touched. The function adds all files' linkage to the stacks' report."""
     search = Search.for_unowned(audit.root, audit.env)
     new = refreshed(old, audit.linker, search, deadline, every_file=deadline == math.inf)
     impact = Impact(audit.linker, old, new)
@@ -226,21 +228,25 @@ def _update_report(
     met = [f"{folder}/" for folder in (new if old.complete else old).environments]
     first_look |= {f.key for f in pythons.findings if not f"{_files(f)[0]}/".startswith(tuple(met))}
 
-    stacks = scan_stacks()
-    findings = merge([*stacks.findings, *pythons.findings, *examined.findings, *kept], general=[LINKAGE])
-    findings = [
-        with_first_examined(f, old_but_unseen & examined.files) if f.key in known else f for f in findings
-    ]
-    report = replace(
-        stacks,
-        command="hook",
-        findings=with_dropped(findings, dropped),
-        failures=(*stacks.failures, *pythons.failures, *examined.failures[:1]),
-        not_checked=(*stacks.not_checked, *search.gaps(_EVERYTHING)),
-        inventory=(*stacks.inventory, *undefined.values()),
-        scope=replace(stacks.scope, targets=(_EVERYTHING,), all=True, first_look=tuple(sorted(first_look))),
-    )
-    return _with_coverage(report, new, len(impact.binaries)), new
+    def with_stacks(stacks: Report) -> Report:
+        findings = merge([*stacks.findings, *pythons.findings, *examined.findings, *kept], general=[LINKAGE])
+        findings = [
+            with_first_examined(f, old_but_unseen & examined.files) if f.key in known else f for f in findings
+        ]
+        report = replace(
+            stacks,
+            command="hook",
+            findings=with_dropped(findings, dropped),
+            failures=(*stacks.failures, *pythons.failures, *examined.failures[:1]),
+            not_checked=(*stacks.not_checked, *search.gaps(_EVERYTHING)),
+            inventory=(*stacks.inventory, *undefined.values()),
+            scope=replace(
+                stacks.scope, targets=(_EVERYTHING,), all=True, first_look=tuple(sorted(first_look))
+            ),
+        )
+        return _with_coverage(report, new, len(impact.binaries))
+
+    return with_stacks, new
 
 
 def _examine(

@@ -7,6 +7,7 @@ as in the index is not read again. The index is only a cache: one that is lost i
 from __future__ import annotations
 
 import base64
+import contextlib
 import itertools
 import json
 import os
@@ -23,6 +24,7 @@ from ..audit.targets.files import NOT_CODE, installed_folders, is_binary
 from ..audit.targets.unowned import Search
 from ..elf import ElfError, ElfFile
 from ..files import write_atomically
+from ..host.state import make_folder
 from ..linker import Linker
 from ..scenario import Scenario
 
@@ -80,8 +82,20 @@ def load_index(path: Path) -> Index:
         return Index()
 
 
-def save_index(index: Index, path: Path) -> None:
-    write_atomically(path, json.dumps({"format": _FORMAT, **vars(index)}).encode(), 0o600)
+@contextlib.contextmanager
+def saving_index(index: Index, path: Path) -> Iterator[None]:
+    """Write the index now, and put it in the old one's place once the block has saved its findings."""
+    draft = path.with_suffix(".new")
+    content = json.dumps({"format": _FORMAT, **vars(index)}, check_circular=False).encode()
+    try:
+        make_folder(path.parent)
+        write_atomically(draft, content, 0o600)
+    except OSError:
+        # The findings matter more, and may still fit on the disk.
+        yield
+        raise
+    yield
+    draft.replace(path)
 
 
 def refreshed(old: Index, linker: Linker, search: Search, deadline: float, *, every_file: bool) -> Index:

@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 from envaudit.audit import registry
+from envaudit.errors import AuditError
 from envaudit.history import hook as hooks
 from envaudit.history.compare import compare
 from envaudit.history.store import Store
@@ -174,6 +175,19 @@ def test_a_lost_index_raises_no_alarm_and_loses_no_fault(system):
     system.hook()
     next(system.history.glob("*/index")).write_text('{"format": 1, "folders": 3')
     assert (system.hook(), system.faults) == ([], [upgrades.KEY])
+
+
+def test_a_hook_that_cannot_save_its_report_leaves_the_fault_to_the_next(system, monkeypatch):
+    def fail(*_):
+        raise AuditError("the disk is full")
+
+    system.install_app(evident=True)
+    system.hook()
+    system.upgrade("2.0")
+    with monkeypatch.context() as patch, pytest.raises(AuditError):
+        patch.setattr(Store, "save", fail)
+        system.hook()
+    assert (len(system.hook()), system.faults) == (1, [upgrades.KEY])
 
 
 def test_a_hook_never_waits_for_another_and_marks_the_next_boot(system):

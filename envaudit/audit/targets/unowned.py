@@ -63,6 +63,7 @@ class Search:
         self.homes = self._local(homes)
         self.places = list(dict.fromkeys([*self._local(shared), *self.homes]))
         self._places = set(self.places)
+        self._tops = tuple({"/".join(place.split("/")[:3]) for place in self.places})
 
     @classmethod
     def for_unowned(cls, root: Root, env: Mapping[str, str]) -> Search:
@@ -118,6 +119,8 @@ class Search:
         return [path for path in dict.fromkeys(real) if not self.is_remote(path) and self._root.is_dir(path)]
 
     def _place_of(self, folder: str) -> str | None:
+        if not folder.startswith(self._tops):
+            return None
         while folder and folder not in self._places:
             folder = folder.rpartition("/")[0]
         return folder or None
