@@ -80,13 +80,14 @@ def _unfinished(written: type, options: dict[str, bool]) -> type:
     body["__qualname__"] = written.__qualname__
     slots = tuple(inspect.get_annotations(written))
 
-    def finish(wanted: str) -> None:
+    def finish(wanted: str) -> Any:
         # Each call has its own copy for `dataclasses` to change, so threads that meet here need no lock.
         copy = type(written.__name__, (), body | {"__doc__": written.__doc__ or written.__name__})
         left_out = {"repr": False, "eq": False} if wanted in _BASIC else {}
         model: type = dataclasses.dataclass(**options | left_out)(copy)
         for name in _BASIC if left_out else _GENERATED:
             setattr(cls, name, getattr(model, name))
+        return getattr(model, wanted)
 
     kept = {name: value for name, value in body.items() if name not in slots}
     placeholders = {name: _Placeholder(name, finish) for name in _GENERATED}
@@ -95,11 +96,11 @@ def _unfinished(written: type, options: dict[str, bool]) -> type:
 
 
 class _Placeholder:
-    """An attribute of a class that `finish` replaces with the real one."""
+    """An attribute of a class that `finish` replaces with the real one, which it returns."""
 
-    def __init__(self, name: str, finish: Callable[[str], None]) -> None:
+    def __init__(self, name: str, finish: Callable[[str], Any]) -> None:
         self._name, self._finish = name, finish
 
     def __get__(self, instance: object, owner: type) -> Any:
-        self._finish(self._name)
-        return getattr(owner if instance is None else instance, self._name)
+        real = self._finish(self._name)
+        return real.__get__(instance, owner) if hasattr(real, "__get__") else real

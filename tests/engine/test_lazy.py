@@ -60,7 +60,10 @@ def test_it_behaves_as_the_standard_one(use):
 
 
 def test_it_has_all_that_this_python_generates():
-    assert set(vars(point_class(dataclasses.dataclass))) == set(vars(point_class(lazy.dataclass)))
+    # Python 3.10 leaves the descriptor behind, though the class has no such slot.
+    assert set(vars(point_class(dataclasses.dataclass))) - {"__weakref__"} == set(
+        vars(point_class(lazy.dataclass))
+    )
 
 
 def test_class_variables_and_own_methods_stay():
