@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
-from itertools import repeat
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from itertools import compress, repeat
 from struct import Struct, unpack
 from typing import NamedTuple
 
@@ -220,6 +220,23 @@ def read_relocations(reader: Reader, header: Header, dynamic: Dynamic) -> set[tu
         data = header.read_address(reader, address, size, "a relocation table")
         infos.update(header.numbers(header.word, data)[1::words])
     return {(info >> shift, info & mask) for info in infos}
+
+
+def read_relocations_of(
+    reader: Reader, header: Header, dynamic: Dynamic, kinds: Collection[int]
+) -> list[tuple[int, int]]:
+    """Those of `read_relocations` that have one of these types, sorted, at a fraction of the cost."""
+    shift, width = 32 if header.bits == 64 else 8, header.bits // 8
+    mask, infos = (1 << shift) - 1, set[int]()
+    # The last byte of the type rules out nearly all, and a whole column of them is sifted at once.
+    last_byte, likely = width if header.order == "<" else 2 * width - 1, bytearray(256)
+    for kind in kinds:
+        likely[kind & 0xFF] = 1
+    for address, size, words in _relocation_tables(header, dynamic):
+        data = header.read_address(reader, address, size, "a relocation table")
+        if flags := data[last_byte :: words * width].translate(likely).rstrip(b"\0"):
+            infos.update(compress(header.numbers(header.word, data)[1::words], flags))
+    return sorted((info >> shift, info & mask) for info in infos if info & mask in kinds)
 
 
 def read_slots(reader: Reader, header: Header, dynamic: Dynamic, symbol: int) -> Iterator[int]:

@@ -25,6 +25,8 @@ from .symbols import Exports, Reference, Symbol, Table
 
 Kind = Literal["program", "library", "static", "object", "other"]
 _CHUNK = 4 << 20
+# In a larger string table, a search for a few names takes longer than decoding those that the file imports.
+_QUICKLY_SEARCHED = 1 << 18
 _NO_DYNAMIC = dt.Dynamic({})
 # Where a file with no PT_GNU_STACK is taken to want an executable stack (DEFAULT_STACK_PERMS in glibc).
 _EXECUTABLE_BY_DEFAULT = ("x86_64", "x32", "i386", "arm", "s390x")
@@ -43,6 +45,7 @@ class ElfFile:
             self.header = header = ph.read_header(reader)
             ph.check_complete(reader, header)
             self.interpreter = _interpreter(reader, header)
+            self._may_state_level = ph.may_state_x86_level(reader, header)
             self._dynamic = dynamic = dt.read_dynamic(reader, header) or _NO_DYNAMIC
             libraries = [(tag, dynamic.string(reader, at)) for tag, at in dynamic.libraries]
             self.soname = dynamic.tag_string(reader, dt.DT_SONAME)
@@ -169,7 +172,8 @@ class ElfFile:
             return []
         copy = dt.kinds_of(self.header).copy
         with self.source.open() as reader:
-            return sorted(index for index, kind in self._relocations(reader) if kind == copy and index)
+            copies = dt.read_relocations_of(reader, self.header, self._dynamic, [copy])
+        return [index for index, _ in copies if index]
 
     @cached_property
     def references(self) -> tuple[Reference, ...]:
@@ -211,20 +215,15 @@ class ElfFile:
 
     def exported_among(self, names: Iterable[str]) -> set[str]:
         """Those of the names that it defines. It keeps no tables for a file that does not mention them."""
-        if not self._is_indexed:
+        if "exports" not in vars(self):
             names = self.mentioned(names)
         return self.exports.among(names) if names else set()
 
     def imported_among(self, names: Iterable[str]) -> set[str]:
         """Those of the names that it imports."""
-        if not self._is_indexed:
+        if self._dynamic.strings_size < _QUICKLY_SEARCHED:
             names = self.mentioned(names)
         return self.imported_names().intersection(names) if names else set()
-
-    @property
-    def _is_indexed(self) -> bool:
-        """Whether its tables are in memory, so that asking them is cheaper than a search of the strings."""
-        return "exports" in vars(self)
 
     @cached_property
     def initialisers(self) -> tuple[int, ...]:
@@ -247,7 +246,7 @@ class ElfFile:
         kinds = dt.kinds_of(self.header)
         with self.source.open() as reader:
             wanted = (*kinds.static_tls, kinds.tls_descriptor)
-            uses = sorted((index, kind) for index, kind in self._relocations(reader) if kind in wanted)
+            uses = dt.read_relocations_of(reader, self.header, self._dynamic, wanted)
             if not uses:
                 return ()
             symbols = self._table(reader).symbols(reader, [index for index, _ in uses])
@@ -281,7 +280,7 @@ class ElfFile:
     @cached_property
     def x86_level(self) -> int:
         """The x86-64 level that it says it needs, from 1 (baseline) to 4. Zero if it does not say."""
-        return x86_level(self.notes, self.bits) if self.machine in ("x86_64", "x32", "i386") else 0
+        return x86_level(self.notes, self.bits) if self._may_state_level else 0
 
     @cached_property
     def sections(self) -> tuple[Section, ...]:

@@ -344,6 +344,17 @@ def parse_notes(data: bytes, order: str, align: int) -> Iterator[Note]:
         at = round_up(start + size, align)
 
 
+def may_state_x86_level(reader: Reader, header: Header) -> bool:
+    """False only if no note does. Notes mostly lie beside the headers, in the block that was just read."""
+    if header.machine not in ("x86_64", "x32", "i386"):
+        return False
+    notes = [segment for segment in header.segments if segment.type == PT_NOTE]
+    end = max([segment.offset + segment.file_size for segment in notes], default=0)
+    if not header.segments or end > min(_BLOCK, reader.size):
+        return True
+    return _X86_ISA_NEEDED.to_bytes(4, "little") in reader.read(0, end)
+
+
 def x86_level(notes: Iterable[Note], bits: int) -> int:
     """The x86-64 level that the notes demand, from 1 (baseline) to 4. Zero if they do not say."""
     for owner, kind, data in notes:

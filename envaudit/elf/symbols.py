@@ -242,6 +242,8 @@ class Table:
 
 # Linkers keep chains to a few entries. A file with longer ones is served faster by decoding it.
 _LONGEST_CHAIN = 64
+# The modules of one host ask each of its libraries for the same names. Memory bounds how many are noted.
+_MOST_ABSENT = 2048
 
 
 class Exports(Mapping[str, tuple[Symbol, ...]]):
@@ -256,6 +258,7 @@ class Exports(Mapping[str, tuple[Symbol, ...]]):
         self._hash = table.gnu_hash if table.gnu_hash and table.gnu_hash.count else None
         self._chain = table.read_chain(reader)
         self._supplied: dict[str | None, set[str]] = {}
+        self._absent: set[str] = set()
 
     def __getitem__(self, name: str) -> tuple[Symbol, ...]:
         if not (indices := self._indices(name)):
@@ -285,16 +288,27 @@ class Exports(Mapping[str, tuple[Symbol, ...]]):
         """The names that `lacking` has found here so far."""
         return self._supplied.get(version, frozenset())
 
-    def lacking(self, names: Iterable[str], version: str | None) -> set[str]:
-        """Those of the names that this file does not define. Answers are cached."""
+    def lacking(self, names: Iterable[str], version: str | None, *, expected: bool = False) -> set[str]:
+        """Those of the names that this file does not define. Answers are cached.
+
+        `expected` says that it most likely has them all, so that no time goes into ruling names out.
+        """
         supplied = self._supplied.setdefault(version, set())
         if left := set(names) - supplied:
-            table = self._hash
-            for name in table.candidates(left) if table else list(left):
+            for name in list(left) if expected else self._candidates(left):
                 if (indices := self._indices(name)) and self._match(indices, version, 3) is not None:
                     supplied.add(name)
                     left.remove(name)
         return left
+
+    def _candidates(self, names: set[str]) -> list[str]:
+        if (table := self._hash) is None:
+            return list(names)
+        unknown = names - self._absent
+        passed = table.candidates(unknown)
+        if len(self._absent) < _MOST_ABSENT:
+            self._absent |= unknown.difference(passed)
+        return passed
 
     def _indices(self, name: str) -> Sequence[int]:
         if (table := self._hash) is None:

@@ -7,7 +7,7 @@ import functools
 import operator
 import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Literal
 
 from ..audit.findings import finding
@@ -17,6 +17,7 @@ from ..audit.targets import Loading
 from ..audit.targets.files import binaries_in, installed_folders
 from ..elf import ElfError, ElfFile
 from ..host.packages.metadata import PackageInfo
+from ..lazy import dataclass
 from ..linker import Failure, Loaded, Process
 from ..report.records import Evidence, Finding
 from ..report.words import listed

@@ -109,7 +109,8 @@ def _gaps(obj: Loaded) -> Gaps:
     direct = sorted((needed.elf for needed in needs.values()), key=lambda elf: bool(elf.versions_defined))
     wanted = []
     for version, library, names in obj.elf.required_names():
-        left = needs[library].elf.exports.lacking(names, version) if library in needs else names
+        owner = needs.get(library or "")
+        left = owner.elf.exports.lacking(names, version, expected=True) if owner else names
         if left and (left := _lacking(direct, left, version)):
             wanted.append((version, left))
     return Gaps(versions, tuple(wanted))

@@ -59,6 +59,17 @@ def test_every_class_and_byte_order_without_section_headers(tmp_path, machine, h
     assert {name: symbol.weak for name, symbol in elf.imports.items()} == {"g": False, "w": True}
     assert elf.required_names() == [("DEP_1", "libdep.so.2", ["g"])]
     assert (elf.tls.memory_size, elf.referenced["g"].call) == (40, machine != "ppc")
+    assert elf.static_tls_uses == (((None, True),) if machine != "ppc" else ())
+
+
+@pytest.mark.parametrize("filler", [0, 3000])
+def test_questions_about_a_few_names_in_small_and_large_string_tables(tmp_path, filler):
+    others = [f"{'n' * 100}{number}" for number in range(filler)]
+    elf = ElfFile(str(write_elf(tmp_path / "libx.so", defines=["own", *others], uses=["taken"])))
+    names = ["own", "taken", "aken", "absent"]
+    for _ in ("before its exports are read", "after"):
+        assert (elf.imported_among(names), elf.exported_among(names)) == ({"taken"}, {"own"})
+        assert elf.exports.lacking(names, None) == {"taken", "aken", "absent"}
 
 
 @pytest.mark.parametrize(

@@ -136,7 +136,7 @@ def _library_names(data: bytes) -> Iterator[bytes]:
 
 def _opens_libraries(elf: ElfFile) -> bool:
     try:
-        return elf.kind == "program" and not _OPENERS.isdisjoint(elf.imported_names())
+        return elf.kind == "program" and bool(elf.imported_among(_OPENERS))
     except ElfError:
         return False
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import field
 from typing import Literal, Protocol
 
@@ -105,6 +105,10 @@ class Wanted:
         self._root = root
         self.paths = frozenset(paths)
         self.names = frozenset(map(os.path.basename, self.paths))
+        self._marks: Collection[str] = self.names
+        if len(self.names) > 2:
+            # One search stands for all the libraries, which are few among a package's files.
+            self._marks = {".so" if ".so" in name else name for name in self.names}
 
     def match(self, listed: str) -> str | None:
         """The wanted file that an absolute path in a database stands for."""
@@ -115,7 +119,7 @@ class Wanted:
 
     def may_be_in(self, text: str) -> bool:
         """False only if the text surely names none of the files."""
-        return len(self.names) > _FEW or any(name in text for name in self.names)
+        return len(self._marks) > _FEW or any(mark in text for mark in self._marks)
 
     def lines_of(self, text: str) -> list[str]:
         """The lines of a table of comma-separated values whose first field may be one of the files."""
@@ -126,10 +130,20 @@ class Wanted:
 
     def in_lines(self, text: str, folder: str = "") -> Iterator[str]:
         """The wanted files in a list with one path a line, each relative to `folder`."""
-        if self.may_be_in(text):
-            names = self.names
-            lines = [line for line in text.split("\n") if line.rpartition("/")[2] in names]
-            yield from filter(None, (self.match(folder + line) for line in lines))
+        if len(self._marks) > _FEW or "" in self._marks:
+            lines = text.split("\n")
+        else:
+            lines = [line for mark in self._marks if mark in text for line in _lines_with(mark, text)]
+        named = [line for line in lines if line.rpartition("/")[2] in self.names]
+        return filter(None, (self.match(folder + line) for line in named))
+
+
+def _lines_with(mark: str, text: str) -> Iterator[str]:
+    end = 0
+    while (at := text.find(mark, end)) >= 0:
+        end = text.find("\n", at + 1)
+        end = len(text) if end < 0 else end
+        yield text[text.rfind("\n", 0, at) + 1 : end]
 
 
 class Database(Protocol):

@@ -39,6 +39,13 @@ class Page:
         return "".join(self._lines)
 
 
+def width_of(text: str) -> int:
+    """The columns that the text takes on a page."""
+    from rich.cells import cell_len
+
+    return cell_len(printable(text))
+
+
 def _styled(spans: tuple[Span, ...]) -> list[tuple[str, str]]:
     pairs = [(span, "") if isinstance(span, str) else span for span in spans]
     return [(printable(text), style) for text, style in pairs]

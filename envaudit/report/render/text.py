@@ -6,15 +6,13 @@ import re
 import textwrap
 from collections.abc import Mapping, Sequence
 
-from rich.cells import cell_len
-
 from .. import phrases
 from ..commands import fix_command
 from ..records import Experiment, Finding, Report, Table
 from ..status import summary
 from ..words import printable
 from . import Style, details, outline
-from .page import NARROWEST, Page, Span
+from .page import NARROWEST, Page, Span, width_of
 
 _MARKS = {
     "error": ("✗", "bold red"),
@@ -166,14 +164,12 @@ def _table(page: Page, table: Table) -> None:
     widths: dict[int, int] = {}
     for row in grid:
         for column, (text, _) in enumerate(row):
-            widths[column] = max(widths.get(column, 0), cell_len(printable(text)))
+            widths[column] = max(widths.get(column, 0), width_of(text))
     page.gap()
     page.line((table.title, "bold"))
     copied = {cell.text for row in table.rows for cell in row if cell.code}
     for row in filter(None, grid):
-        padded = [
-            (text + " " * (widths[n] + 2 - cell_len(printable(text))), s) for n, (text, s) in enumerate(row)
-        ]
+        padded = [(text + " " * (widths[n] + 2 - width_of(text)), s) for n, (text, s) in enumerate(row)]
         page.line(row[-1], lead=("  ", *padded[:-1]), wrap=row[-1][0] not in copied)
     if table.note:
         page.line((table.note, "dim"), lead=("  ",))
