@@ -139,17 +139,22 @@ class Survey(Generic[T]):
         if self.only_started and any(run.failed for run in self._lab.run_all(map(self.canary, fresh))):
             self._finish_alone()
             fresh = list(filter(self._is_open, fresh))
+        pairs: dict[frozenset[T], tuple[T, ...]] = {}
         for order, outcome in zip(fresh, self._lab.run_all(map(self.canary, fresh)), strict=True):
             if outcome.passed and not outcome.blind_spot:
                 self.passed.update(itertools.combinations(order, 2))
             elif not outcome.failed:
                 if (gap := outcome.blind_spot or outcome.detail) not in self.gaps:
                     self.gaps.append(gap)
+            elif len(order) == 2:
+                pairs.setdefault(frozenset(order), order)
             elif not self._holds_conflict(order):
-                self.conflicts.append(self._conflict(order, outcome))
+                self.conflicts.append(self._conflict(order))
+        # No pair can explain the failure of another, so they need not wait for each other.
+        self.conflicts += side_by_side(self._conflict, pairs.values())
 
-    def _conflict(self, order: tuple[T, ...], outcome: Outcome) -> Conflict[T]:
-        hung = hung_on_gpu(self.canary(order), outcome)
+    def _conflict(self, order: tuple[T, ...]) -> Conflict[T]:
+        hung = hung_on_gpu(self.canary(order), self._lab.run(self.canary(order)))
         members = order if hung else minimise(order, lambda part: self._lab.run(self.canary(part)).failed)
         if hung or hung_on_gpu(self.canary(members), self._lab.run(self.canary(members))):
             controls = [self.canary([member]) for member in members]
