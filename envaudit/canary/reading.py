@@ -112,12 +112,6 @@ def _file_names_in(library: str, _cache_key: object) -> list[str]:
         return []
 
 
-def main_frames(result: Result, root: Root) -> tuple[Frame, ...]:
-    """Where the canary's main thread was when it was ended. Empty if it could not be traced."""
-    death = _own_death(result, root)
-    return last_frames(death, root) if death else ()
-
-
 def _own_death(result: Result, root: Root) -> Death | None:
     if root.live:
         return next((death for death in result["deaths"] if death["pid"] == result["pid"]), None)
@@ -157,11 +151,14 @@ def _cut_short(result: Result, death: Death | None, root: Root, limit: float) ->
         return Outcome("timeout", "it printed without end, and was stopped")
     if result["ending"] != "timeout" or not (hang := result["hang"]):
         return Outcome.blocked(result["reason"])
-    frame = telling_frame(Crash("", frames=last_frames(death, root))) if death else None
+    frames = last_frames(death, root) if death else ()
+    frame = telling_frame(Crash("", frames=frames))
     detail = f"hung for {round(hang['seconds'], 1):g} s {whereabouts(frame) if frame else ''}".rstrip()
     if hang["seen"]:
         detail += ", where an earlier canary had hung for longer"
-    return Outcome("timeout", f"{detail}, and could not be killed" if result["stuck"] else detail)
+    return Outcome(
+        "timeout", f"{detail}, and could not be killed" if result["stuck"] else detail, hung_in=frames
+    )
 
 
 def _answered(answer: dict[str, Any], result: Result, root: Root) -> Outcome:

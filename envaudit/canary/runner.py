@@ -22,7 +22,7 @@ from . import sandbox, trust
 from .hangs import Hangs
 from .interpreter import Python, plain_interpreter, position_independent
 from .pool import NotRunError, Pool
-from .reading import clues_to_files, logged_bindings, logged_files, main_frames, outcome_of, read_logs
+from .reading import clues_to_files, logged_bindings, logged_files, outcome_of, read_logs
 from .spec import Canary, Outcome, flags_for
 from .supervisor import guard, workdir
 from .supervisor.messages import Guard, Job, Result, StandIn
@@ -185,7 +185,7 @@ class Runner:
             workspace.remove()
         self._take_notes(result, outcome)
         hang = None if canary.gpu or result["stuck"] else result["hang"]
-        if hang and not self._hangs.accept(hang, main_frames(result, self._root)):
+        if hang and not self._hangs.accept(hang, outcome.hung_in):
             return self._run_in_workspace(canary, python, run_job, wanted, afresh=True)
 
         def resolve(path: str) -> str:

@@ -80,6 +80,8 @@ class Outcome:
     """For an unavailable outcome, the kind of gap that it leaves in the report."""
     blind_spot: str = ""
     """Why a pass does not speak for ordinary programs, whose place the canary's interpreter takes."""
+    hung_in: tuple[Frame, ...] = ()
+    """After a timeout, the stack of the main thread."""
 
     @classmethod
     def blocked(cls, reason: str) -> Outcome:

@@ -35,6 +35,15 @@ def test_pocl_7_with_rusticl_is_confirmed_explained_and_cured(tmp_path):
     assert [len(remedy["devices"]) for remedy in finding["remedies"]] == [2, 1, 1]
 
 
+def test_rusticl_then_pocl_5_hangs_since_they_share_a_clang_and_not_their_llvm(tmp_path):
+    pocl = conda("pocl-cpu=5.0") / "lib/libpocl.so.2.12.0"
+    answer = scan(icd.ordered_folder(tmp_path / "vendors", icd.RUSTICL, pocl), "--timeout", "12")
+    (finding,) = answer.alarms
+    assert (finding["id"], finding["verdict"]) == ("opencl.vendor-conflict", "confirmed")
+    assert {edge["name"] for edge in finding["evidence"] if edge["bad"]} == {"libclang-cpp.so.15"}
+    assert [remedy["changes"][0]["kind"] for remedy in remedies_tested(finding)] == ["disable-manifest"] * 2
+
+
 def test_debians_four_vendors_are_healthy(tmp_path):
     folder = icd.vendor_folder(
         tmp_path, pocl=icd.POCL, rusticl=icd.RUSTICL, mesa=icd.CLOVER, oclgrind=icd.OCLGRIND

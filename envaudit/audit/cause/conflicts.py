@@ -9,7 +9,7 @@ import os
 import re
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import takewhile
+from itertools import product, takewhile
 from typing import Any, Generic, Protocol, TypeVar
 
 from ...canary.demangle import demangle, without_parameters
@@ -189,14 +189,18 @@ def _gpu_addresses(case: ConflictCase[Any]) -> Explanation | None:
 
 def _captured_soname(case: ConflictCase[Any]) -> Explanation | None:
     outcome = case.outcome
-    captures = list(_captures(case))
+    captures = sorted(_captures(case), key=lambda capture: not _two_builds(case, capture[1], capture[3]))
+
+    def is_evident(own: ElfFile, other: ElfFile) -> bool:
+        return _points_to(outcome, own, other) or bool(_two_builds(case, own, other))
+
     if not case.canary.gpu:
         # Most captures are harmless, so nearly every trial is needed. The lab keeps the results.
-        unexplained = takewhile(lambda capture: not _points_to(outcome, capture[1], capture[3]), captures)
+        unexplained = takewhile(lambda capture: not is_evident(capture[1], capture[3]), captures)
         side_by_side(lambda capture: _preload(case, capture[1]), unexplained)
     for victim, own, bringer, other in captures:
         cure = _preload(case, own)
-        if cure or _points_to(outcome, own, other):
+        if cure or is_evident(own, other):
             soname = own.soname or ""
             alone = _libraries(case, case.survey.alone[victim].mapped)
             edges = [
@@ -206,7 +210,7 @@ def _captured_soname(case: ConflictCase[Any]) -> Explanation | None:
             ]
             return Explanation(
                 f"A process holds one library of each SONAME. {bringer.label} loads its {soname} first, so "
-                f"{victim.label} gets {other.path} in place of {own.path}.",
+                f"{victim.label} gets {other.path} in place of {own.path}.{_two_builds(case, own, other)}",
                 tuple(edges),
                 (other.path, own.path),
                 cure,
@@ -245,6 +249,23 @@ def _points_to(outcome: Outcome, own: ElfFile, other: ElfFile) -> bool:
     # With symbol versions, the loader would have refused a copy that is not compatible.
     misbehaved = outcome.kind == "wrong-value" and not own.versions_defined
     return bool(lacking or refused or misbehaved or (frame and frame.library == other.path))
+
+
+def _two_builds(case: ConflictCase[Any], own: ElfFile, other: ElfFile) -> str:
+    """A sentence on it, if the copies rest on two builds of one library and the failure lies in either.
+
+    Builds that go by different SONAMEs are known by the symbol version that both define.
+    """
+    outcome = case.outcome
+    frames = outcome.crash.frames if outcome.crash else outcome.hung_in
+    loaded = {elf.soname: elf for elf in _libraries(case, outcome.mapped)}
+    mine = [loaded[name] for name in own.needed if name in loaded and name not in other.needed]
+    theirs = [loaded[name] for name in other.needed if name in loaded and name not in own.needed]
+    for one, another in product(mine, theirs):
+        alike = set(one.versions_defined) & set(another.versions_defined)
+        if alike and any(frame.library in (one.path, another.path) for frame in frames):
+            return f" That copy uses {another.path}, so objects pass between it and {one.path}."
+    return ""
 
 
 def _crossed_bindings(case: ConflictCase[Any]) -> Explanation | None:
