@@ -115,7 +115,9 @@ def _probe_options(
     skip: Annotated[list[str] | None, typer.Option(metavar="P,Q", help="Leave these probes out.")] = None,
     static: Annotated[bool, typer.Option("--static", help="Only read files; run no canary.")] = False,
     no_gpu: NoGpu = False,
-    thorough: Annotated[bool, typer.Option("--thorough", help="Also try every ordered pair.")] = False,
+    thorough: Annotated[
+        bool, typer.Option("--thorough", help="Also try every ordered pair, and the slow jobs.")
+    ] = False,
     execute: Annotated[
         bool, typer.Option("--execute", help="Run canaries in another root too, under bubblewrap.")
     ] = False,
