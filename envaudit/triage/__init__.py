@@ -29,16 +29,21 @@ class Match:
     cause: Cause
     best: list[Hit]
     """The first of the hits that weigh most."""
+    places: list[int] = field(default_factory=list)
+    """The line of each hit that weighs most."""
     signatures: set[Signature] = field(default_factory=set)
     lines: dict[str, int] = field(default_factory=dict)
     """Each distinct line that matched, with the number of its first occurrence."""
     variables: tuple[str, ...] = ()
     """Those of the cause's variables that are set here, or that the log names."""
 
+    upheld: bool = False
+    """Whether the log goes on to a failure that this cause brings on."""
+
     @property
     def closeness(self) -> Literal["specific", "general", "hint"]:
         weight = self.best[0].weight
-        return "specific" if weight > 2 else "general" if weight == 2 else "hint"
+        return "specific" if weight > 2 else "general" if weight == 2 or self.upheld else "hint"
 
     @property
     def details(self) -> list[Reading]:
@@ -80,9 +85,11 @@ def match_log(raw: bytes) -> list[Match]:
     for hit in hits(plain_text(raw), causes(), _MOST_LINES):
         match = found.setdefault(hit.cause, Match(hit.cause, [hit]))
         if hit.rank > match.best[0].rank:
-            match.best = [hit]
-        elif hit.rank == match.best[0].rank and hit not in match.best and len(match.best) < _MOST_CONTEXTS:
-            match.best.append(hit)
+            match.best, match.places = [hit], []
+        if hit.rank == match.best[0].rank:
+            match.places.append(hit.lines[0][0])
+            if hit not in match.best and len(match.best) < _MOST_CONTEXTS:
+                match.best.append(hit)
         # A later signature still gets to show its line, so that the one which decided the rank is there.
         if len(match.lines) < _MOST_LINES or hit.signature not in match.signatures:
             for number, text in hit.lines:
@@ -95,14 +102,28 @@ def match_log(raw: bytes) -> list[Match]:
         match.variables = tuple(
             name for name in match.cause.unset if name in os.environ or name.encode() in raw
         )
-    # Of two causes for one line, the one that other lines support goes first.
-    return sorted(matches, key=lambda m: (m.best[0].rank, _place(m), len(m.best[0].lines)), reverse=True)
+    return _roots_first(sorted(matches, key=_likelihood, reverse=True))
 
 
-def _place(match: Match) -> int:
-    """The first error brings on the others, whereas of the warnings the last is nearest to the failure."""
-    numbers = match.lines.values()
-    return -min(numbers) if match.best[0].level is Level.ERROR else max(numbers)
+def _roots_first(matches: list[Match]) -> list[Match]:
+    """Move each cause before the first one that it explains, even if its own line is only a warning."""
+    ordered: list[Match] = []
+    for match in matches:
+        explained = [n for n, other in enumerate(ordered) if other.cause.id in match.cause.explains]
+        if explained and match.best[0].signature.strength > HINT and not match.best[0].doubtful:
+            match.upheld = ordered[explained[0]].closeness != "hint"
+            ordered.insert(explained[0], match)
+        else:
+            ordered.append(match)
+    return ordered
+
+
+def _likelihood(match: Match) -> tuple[int, ...]:
+    best = match.best[0]
+    # The first error brings on the others, whereas of the warnings the last is nearest to the failure.
+    place = -min(match.places) if best.level is Level.ERROR else max(match.places)
+    # The rest decides between two causes for one line.
+    return *best.rank, place, not match.cause.catch_all, len(best.lines)
 
 
 def known_causes(output: str, crash: Crash | None = None) -> list[Match]:

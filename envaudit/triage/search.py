@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from .table import Cause, Passage, Phrases, Signature, Span, phrases, squeeze
-from .weighing import HINT, Level, is_source_code, level_of, weight
+from .weighing import HINT, SPECIFIC, Level, is_source_code, level_of, weight, went_on
 
 # Small enough to stay in the processor's cache while each anchor is looked for.
 _BLOCK = 512 << 10
@@ -41,6 +41,8 @@ class Hit:
     level: Level
     context: str
     """Those lines, and the few that follow the first."""
+    doubtful: bool
+    """Whether the line is source code, or one that healthy programs print too."""
 
     @property
     def rank(self) -> tuple[int, Level]:
@@ -111,7 +113,9 @@ class _Block(Passage):
         doubtful = is_source_code(before.decode(errors="replace")) or self._holds_any(lines, "@routine")
         worth = HINT if doubtful else signature.strength
         mild = cause.severity == "warning" or self._holds_any(lines, "@warning")
-        level = Level.WARNING if mild else level_of(opening)
+        sequel = self.text[end : end + _SEQUEL].decode(errors="replace").partition("\n")[2]
+        passed = worth < SPECIFIC and went_on(opening, sequel) and self._holds_any(lines, "@attempt")
+        level = Level.WARNING if mild or passed else level_of(opening)
         if level is not Level.ERROR and not signature.always:
             attempt = mild or bool(signature.beside) or self._holds_any(lines, "@attempt")
             line_end = (self._starts[lines[-1] + 1], 0)
@@ -120,9 +124,8 @@ class _Block(Passage):
         if not worth:
             return None
         quotes = tuple(map(self.quote, (span, *support)))
-        sequel = self.text[end : end + _SEQUEL].decode(errors="replace").partition("\n")[2]
         context = "\n".join([*(text for _, text in quotes), sequel])
-        return Hit(cause, signature, quotes, worth, level, context)
+        return Hit(cause, signature, quotes, worth, level, context, doubtful)
 
     def lines_of(self, span: Span) -> range:
         """Indices into `_starts`."""

@@ -215,6 +215,9 @@ class Cause:
     fixes: tuple[str, ...]
     unset: tuple[str, ...]
     """The variables that cure it by being unset, where they are set."""
+    explains: tuple[str, ...]
+    """The causes whose messages it brings on."""
+    catch_all: bool
     details: tuple[Detail, ...]
     signatures: tuple[Signature, ...]
 
@@ -269,6 +272,8 @@ def _cause(row: Mapping[str, Any]) -> Cause:
         cause=" ".join(row["cause"].split()),
         fixes=tuple(row["fixes"]),
         unset=tuple(row.get("unset", ())),
+        explains=tuple(f"triage.{name}" for name in row.get("explains", ())),
+        catch_all=row.get("catch_all", False),
         signatures=tuple(map(_signature, row["signature"])),
     )
 

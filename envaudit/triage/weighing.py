@@ -6,6 +6,7 @@ import re
 from enum import IntEnum
 
 HINT = 1
+SPECIFIC = 3
 
 
 class Level(IntEnum):
@@ -17,7 +18,8 @@ class Level(IntEnum):
 
 _MARKS = re.compile(
     r"(?P<INFO>\b(?:INFO|DEBUG|TRACE|VERBOSE|Info:|Debug:|I\d{4} )|DEBUG_TRACE|\[(?:INF|DBG)\]|\(II\)"
-    r"|(?:\[ ?|level=|libva |libEGL )(?:info|debug|verbose|trace)\b|(?:^|: )I \w+/)"
+    r"|(?:\[ ?|level=|libva |libEGL )(?:info|debug|verbose|trace)\b|^(?:info|debug):"
+    r"|(?:^|: )I \w+/)"
     r"|(?P<WARNING>\b(?:WARN|W\d{4} )|Warning\b|\bwarn(?:ing)?[:\]]|level=warn|(?:^|: |\[)W \w+[/.]"
     r"|\[WRN\]|\(WW\)|\bfixme:|^\W*--[^\w>-])"
     r"|(?P<ERROR>\b(?:ERROR|FATAL|[EF]\d{4} |NCCL WARN|error while)|\w(?:Error|Exception):|level=error)"
@@ -42,6 +44,12 @@ def level_of(opening: str) -> Level:
     """
     marks = [mark.lastgroup for mark in _MARKS.finditer(opening) if mark.lastgroup]
     return Level[marks[-1]] if marks else Level.ERROR
+
+
+def went_on(opening: str, sequel: str) -> bool:
+    """Whether a line that is not called an error is followed by the program's routine logging."""
+    stated = _MARKS.search(opening) or "error" in opening.lower()
+    return not stated and level_of(sequel.partition("\n")[0]) is Level.INFO
 
 
 def weight(strength: int, level: Level, *, attempt: bool, failure_follows: bool) -> int:

@@ -76,6 +76,7 @@ def test_every_cause_has_a_log_real_probes_and_sources():
     for cause in causes():
         assert set(cause.probes) <= set(registry.installed())
         assert set(cause.rules) <= rules
+        assert set(cause.explains) <= {other.id for other in causes()}
         assert all(signature.source.startswith("https://") for signature in cause.signatures)
 
 
@@ -139,6 +140,24 @@ def test_a_choice_is_not_hidden_by_one_that_it_begins_with():
         bool(Passage(text).find(phrase)) for text in (b"needs torchvision", b"needs libz", b"needs torches")
     ]
     assert found == [True, True, False]
+
+
+def test_an_attempt_that_routine_logging_follows_does_not_outrank_a_later_error():
+    attempt, error = b"libcapture.so: cannot open shared object file\n", b"error: Failed to initialize EGL\n"
+    assert names(attempt + b"info: no capture cards\n" + error) == ["egl-no-vendor", "missing-library"]
+    assert names(attempt + error) == ["missing-library", "egl-no-vendor"]
+
+
+def test_a_cause_is_placed_by_its_weightiest_line():
+    log = b"Failed to open GLFW window\nXOpenDisplay() failed\nCould not initialize GLX\n"
+    assert names(log) == ["no-display", "glx-no-vendor"]
+
+
+def test_a_warning_goes_first_if_it_explains_the_failure():
+    warning = b"libEGL warning: MESA-LOADER: failed to open swrast\n"
+    first, _ = match_log(warning + b"ImportError: Cannot initialize a EGL device display")
+    assert (first.cause.id, first.closeness) == ("triage.mesa-driver-load", "general")
+    assert names(warning + b"ImportError: libz.so.9: cannot open shared object")[0] == "missing-library"
 
 
 def test_an_error_that_a_launcher_passes_on_counts_in_full():
