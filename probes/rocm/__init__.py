@@ -11,12 +11,13 @@ from envaudit import Audit, Canary, Component, Finding, NotChecked, Outcome, Pro
 from envaudit.toolkit import Result, in_job, kernel_faults
 
 from .. import toolchain
-from . import coverage, remedies, rules
+from . import coverage, remedies
 from .canaries import Canaries, link_device_libraries
 from .facts import Facts, gather, kernel_state
 from .facts.code import Code, Toolchain
 from .facts.gpus import COMMON_TARGET, RUNTIME_FILTER, Machine, hip_view, runtime_view
 from .facts.libraries import Stack, role_of
+from .rules import compilers, gpu_code, kernel, libraries, libraries_of, variables
 
 Layer = Generator[Result, None, bool]
 """Yields the results for one layer of the stack, and returns whether the next may be tried."""
@@ -34,7 +35,7 @@ def examine(audit: Audit) -> Iterator[Result]:
     machine, with_host = every[0].machine, any(facts.target.kind == "host" for facts in every)
     if with_host and (boot := kernel_state.next_boot(audit.root, machine)):
         yield from kernel_faults.next_boot_gaps("rocm", boot.kernel, boot.cure)
-        yield rules.next_boot(boot)
+        yield kernel.next_boot(boot)
     results = _examine(audit, every)
     uses_gpu = not audit.host and (with_host or any(facts.stacks for facts in every))
     yield from _with_hardware(audit, machine, results) if uses_gpu else results
@@ -54,7 +55,7 @@ def _with_hardware(audit: Audit, machine: Machine, results: Iterable[Result]) ->
     events = kernel_state.events(audit, machine) if machine.cards and (in_doubt or has_lost_one) else []
     if events is None:
         yield from kernel_faults.log_gap("rocm", audit.root)
-    yield from (rules.out_of_action(event, symptoms) for event in events or () if event.lasting or in_doubt)
+    yield from (kernel.out_of_action(event, symptoms) for event in events or () if event.lasting or in_doubt)
     # While another GPU is sound, a failure may have a cause of its own.
     dead = {f"{event.address}.0" for event in events or () if event.lasting}
     if not (dead and dead >= {card.address for card in machine.cards}):
@@ -63,7 +64,7 @@ def _with_hardware(audit: Audit, machine: Machine, results: Iterable[Result]) ->
 
 def _examine(audit: Audit, every: list[Facts]) -> Iterator[Result]:
     if user_of_rocm := next((facts for facts in every if facts.stacks), None):
-        yield from rules.kernel_driver(user_of_rocm.machine, audit.env)
+        yield from kernel.kernel_driver(user_of_rocm.machine, audit.env)
         yield from coverage.access(user_of_rocm.machine)
     for facts in every:
         yield from coverage.hardware(facts.machine)
@@ -72,14 +73,14 @@ def _examine(audit: Audit, every: list[Facts]) -> Iterator[Result]:
             yield from coverage.without_rocm(facts)
         if facts.target.kind == "folder":
             yield from coverage.gpu_code(facts, facts.own_code)
-            yield from rules.no_code_object(facts, facts.own_code, hip=None)
+            yield from gpu_code.no_code_object(facts, facts.own_code, hip=None)
         if facts.toolchain:
             yield from _device_libraries(audit, facts, facts.toolchain)
         for stack in facts.stacks:
             yield from _stack(audit, facts, stack)
         if facts.combined and facts.combined.doubled and not any(stack.doubled for stack in facts.stacks):
             fixes = remedies.one_release(audit, facts, facts.combined)
-            mix = rules.mixed_releases(facts, facts.combined, fixes)
+            mix = libraries.mixed_releases(facts, facts.combined, fixes)
             yield replace(mix, severity="info", caveat="only a program that imports both packages gets both")
 
 
@@ -97,7 +98,7 @@ def components(audit: Audit, target: Target) -> Iterator[Component]:
             ),
         ):
             if canary := trial.canary:
-                files = rules.libraries_of(stack, canary)
+                files = libraries_of(stack, canary)
                 opening = Step("load", {"name": files[0]})
                 yield Component(name, label, canary.steps[0], files, gpu=canary.gpu, start=opening)
 
@@ -106,7 +107,7 @@ def _device_libraries(audit: Audit, facts: Facts, chain: Toolchain) -> Iterator[
     trial = link_device_libraries(facts, chain)
     assert trial.canary
     outcome = audit.lab.run(trial.canary)
-    suspicion = rules.bitcode_missing(facts, chain) or rules.bitcode_too_new(facts, chain, outcome)
+    suspicion = compilers.bitcode_missing(facts, chain) or compilers.bitcode_too_new(facts, chain, outcome)
     yield from coverage.device_libraries(facts, chain, outcome, suspect=suspicion is not None)
     if suspicion:
         yield audit.settle(suspicion, trial)
@@ -117,7 +118,7 @@ def _stack(audit: Audit, facts: Facts, stack: Stack) -> Iterator[Result]:
     if refused := stack.refused:
         library, failure = refused
         trial = canaries.load(str(role_of(library.path)))
-        yield audit.settle(rules.unloadable(facts, stack, library, failure), trial)
+        yield audit.settle(libraries.unloadable(facts, stack, library, failure), trial)
         return
     variables_work = yield from _variables(audit, facts, canaries)
     # Where the kernel offers a GPU that this user may not open, the runtime has nothing to add.
@@ -157,14 +158,14 @@ def _variables(audit: Audit, facts: Facts, canaries: Canaries) -> Layer:
     def settled(suspicion: Finding, trial: Trial) -> Finding:
         return audit.settle(suspicion, trial) if facts.machine.usable else suspicion
 
-    malformed = list(rules.malformed_overrides(facts))
+    malformed = list(variables.malformed_overrides(facts))
     for suspicion in malformed:
         yield settled(suspicion, canaries.list_gpus()) if suspicion.is_fault else suspicion
     if any(suspicion.is_fault for suspicion in malformed):
         return False
-    yield from rules.hidden_from_opencl(facts, canaries.stack)
+    yield from variables.hidden_from_opencl(facts, canaries.stack)
     if hidden_by := facts.view.hidden_by:
-        suspicion = rules.devices_hidden(facts, facts.view)
+        suspicion = variables.devices_hidden(facts, facts.view)
         if canaries.stack.first("hip") or hidden_by == RUNTIME_FILTER:
             # Not even a list of the GPUs looks past the choice of a scheduler.
             result = suspicion if in_job(facts.env) else settled(suspicion, canaries.list_gpus())
@@ -176,7 +177,7 @@ def _variables(audit: Audit, facts: Facts, canaries: Canaries) -> Layer:
                 yield NotChecked("rocm", reason, facts.target.name)
         return False
     safe = True
-    for suspicion in rules.wrong_overrides(facts):
+    for suspicion in variables.wrong_overrides(facts):
         if suspicion.verdict == "predicted" and facts.machine.usable:
             result = replace(suspicion, remedies=audit.tested(suspicion.remedies, canaries.launch()))
         else:
@@ -191,7 +192,7 @@ def _variables(audit: Audit, facts: Facts, canaries: Canaries) -> Layer:
 def _mix(audit: Audit, facts: Facts, canaries: Canaries, *, may_start: bool) -> Finding:
     """A failed compilation confirms a mix anywhere. Only a kernel on a GPU clears it."""
     stack = canaries.stack
-    mix = rules.mixed_releases(facts, stack, remedies.one_release(audit, facts, stack))
+    mix = libraries.mixed_releases(facts, stack, remedies.one_release(audit, facts, stack))
     compiled = audit.settle(mix, canaries.compile("hiprtc", facts.view.processors[0]))
     if compiled.verdict == "confirmed" and any(fix.tested for fix in compiled.remedies):
         return replace(compiled, severity="error")
@@ -216,13 +217,13 @@ def _runtime(audit: Audit, facts: Facts, canaries: Canaries, *, may_start: bool)
     passed_over = shown == [] or set(facts.view.processors) <= facts.machine.unknown_to_runtime
     if passed_over and set(facts.view.processors) <= unknown.keys():
         return False
-    starts = yield from _try(audit, canaries, start, rules.runtime_fails)
+    starts = yield from _try(audit, canaries, start, libraries.runtime_fails)
     if not (starts and compiles) or unknown.keys() & set(shown or facts.view.processors):
         return False
     if expects_gpu and canaries.stack.first("hip") and not launch.canary:
         # Since release 7, HIP no longer holds hiprtc's functions.
         yield NotChecked("rocm", "running a kernel: this HIP has no hiprtc beside it", facts.target.name)
-    return (yield from _try(audit, canaries, replace(launch, control=start.canary), rules.runtime_fails))
+    return (yield from _try(audit, canaries, replace(launch, control=start.canary), libraries.runtime_fails))
 
 
 def _unknown_processors(audit: Audit, facts: Facts, canaries: Canaries) -> dict[str, Trial]:
@@ -242,10 +243,12 @@ def _compilers(audit: Audit, facts: Facts, canaries: Canaries, unknown: Mapping[
     """Returns whether they work for the targets that they know."""
     for processor in facts.view.processors:
         if processor in unknown:
-            yield from _try(audit, canaries, unknown[processor], rules.gpu_unsupported)
+            yield from _try(audit, canaries, unknown[processor], compilers.gpu_unsupported)
             continue
         for role in _COMPILERS:
-            if not (yield from _try(audit, canaries, canaries.compile(role, processor), rules.compile_fails)):
+            if not (
+                yield from _try(audit, canaries, canaries.compile(role, processor), compilers.compile_fails)
+            ):
                 return False
     return True
 
@@ -259,7 +262,7 @@ def _on_wsl(audit: Audit, facts: Facts, canaries: Canaries) -> Layer:
         if path != library.path and audit.lab.run(control := canaries.start_copy(path), needed=False).passed:
             fixes = remedies.other_runtime(audit, canaries.stack, library, path)
             yield audit.settle(
-                rules.not_for_wsl(facts, library, path, fixes), replace(trial, control=control)
+                libraries.not_for_wsl(facts, library, path, fixes), replace(trial, control=control)
             )
             return False
     return True
@@ -283,7 +286,7 @@ def _load(audit: Audit, canaries: Canaries, code: Code) -> Layer:
     if not (trial.canary and copy and launch):
         return True
     path_at_fault = audit.lab.run(trial.canary).failed and audit.lab.run(copy, needed=False).passed
-    rule = partial(rules.code_unloadable, code, audit.lab.run(launch), path_at_fault)
+    rule = partial(gpu_code.code_unloadable, code, audit.lab.run(launch), path_at_fault)
     return (yield from _try(audit, canaries, replace(trial, control=copy if path_at_fault else launch), rule))
 
 
@@ -305,19 +308,19 @@ def _gpu_code(audit: Audit, facts: Facts, canaries: Canaries, *, may_run: bool) 
     stack = canaries.stack
     codes = facts.code_of(stack) if facts.target.hosts_stacks else []
     yield from coverage.gpu_code(facts, codes)
-    for suspicion in rules.no_code_object(facts, codes, stack.first("hip")):
+    for suspicion in gpu_code.no_code_object(facts, codes, stack.first("hip")):
         first = next(code for code in codes if code.path == suspicion.culprits[0].path)
-        yield suspicion if rules.is_optional(first) else settled(suspicion, canaries.load_code(first))
+        yield suspicion if gpu_code.is_optional(first) else settled(suspicion, canaries.load_code(first))
     for code in facts.samples_of(stack) if may_run and codes else ():
         if not (yield from _load(audit, canaries, code)):
             break
     if library := stack.first("hipblaslt"):
         yield from coverage.tensile(facts, library.path, "hipBLASLt")
-        yield from rules.no_hipblaslt_data(facts, library.path)
+        yield from gpu_code.no_hipblaslt_data(facts, library.path)
     if library := stack.first("rocblas"):
         yield from coverage.tensile(facts, library.path, "rocBLAS")
         other_copies = remedies.other_rocblas(audit, facts, stack, library)
-        for suspicion in rules.no_rocblas_data(facts, library.path, other_copies):
+        for suspicion in gpu_code.no_rocblas_data(facts, library.path, other_copies):
             yield settled(suspicion, canaries.start_rocblas())
 
 

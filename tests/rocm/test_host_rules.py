@@ -11,8 +11,9 @@ from hypothesis import strategies as st
 from envaudit.host import kfd
 from envaudit.host.root import Root
 from envaudit.host.user import User
-from envaudit.probes.rocm import PROBE, rules
+from envaudit.probes.rocm import PROBE
 from envaudit.probes.rocm.facts import gpus, isa
+from envaudit.probes.rocm.rules.kernel import kernel_driver
 from tests.support import amdtree
 from tests.support.cli import scan_json
 from tests.support.tree import write_tree
@@ -107,7 +108,7 @@ def test_access_follows_the_mode_and_the_users_groups(tree):
 
     def findings(*groups):
         user = User("ada", 54321, 54321, groups, "/")
-        return list(rules.kernel_driver(gpus.read_machine(Root(str(root)), user), {}))
+        return list(kernel_driver(gpus.read_machine(Root(str(root)), user), {}))
 
     (denied,) = findings()
     assert (denied.key, denied.severity) == ("rocm.device-access:denied", "error")
@@ -246,7 +247,7 @@ def test_an_old_kernel_names_the_chip_in_place_of_its_target(tmp_path):
 
 
 def test_every_rule_has_a_page():
-    sources = "".join(path.read_text() for path in PROBE.pages.parent.glob("*.py"))
+    sources = "".join(path.read_text() for path in PROBE.pages.parent.rglob("*.py"))
     ids = set(re.findall(r'"(rocm\.(?:[a-z]+-[a-z-]+|hardware))"', sources))
     shared = {"rocm.cannot-build", "rocm.toolkit-mismatch"}
     assert ids | shared == {page.stem for page in PROBE.pages.glob("*.md")}
