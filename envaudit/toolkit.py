@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from .host.machine import os_release
     from .host.orphans import SHARED_SITE, Orphan, orphan_at, orphaned_scripts
     from .host.packages import Owners, pip
-    from .host.packages.pip import Distribution, Overwrite, normalize_name
+    from .host.packages.pip import Distribution, Overwrite, in_range, normalize_name
     from .host.packages.repositories import supplier_query, suppliers
     from .host.process import MappedFile, inspect, pointed_at
     from .host.pth import parse_python
@@ -102,7 +102,7 @@ if TYPE_CHECKING:
     from .audit.cause.search import Absent, Attempt, search
     from .audit.components import in_order, together
     from .audit.reach import where_it_is_set
-    from .audit.standin import dependencies_first, replica, without_failing_opens
+    from .audit.standin import dependencies_first, python_alone, replica, without_failing_opens
     from .canary.lab import Lab, hung_on_gpu, side_by_side
     from .canary.proof import Proof, experiment
     from .canary.spec import AT_EXIT, SeenBinding, telling_frame

@@ -13,6 +13,7 @@ from ..host.root import Root
 from ..lazy import dataclass
 from ..report.records import Evidence, Finding, NotChecked, Remedy
 from ..report.words import shell_word
+from .context import Reader
 from .findings import advice, command, finding
 
 _MANAGERS = {"debian": "apt", "ubuntu": "apt", "fedora": "dnf", "rhel": "dnf", "arch": "pacman"}
@@ -143,6 +144,11 @@ def log_gap(probe: str, root: Root) -> Iterator[NotChecked]:
         yield NotChecked(probe, "whether the GPU itself is at fault: this user may not read the kernel's log")
     for path in kernel_log.saved_logs(root):
         yield NotChecked(probe, f"whether a GPU is out of action: {path} cannot be read", files=(path,))
+
+
+def log_lines(reader: Reader) -> list[str] | None:
+    """The kernel's log, which is read once in a scan for all vendors. None if it cannot be read."""
+    return reader.once("kernel-log", lambda: kernel_log.read(reader.root))
 
 
 def out_of_action(rule: str, name: str, event: Event, reset: str, notes: Iterable[str] = ()) -> Finding:

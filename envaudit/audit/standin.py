@@ -256,3 +256,8 @@ def _searching(scenario: Scenario, folder: str) -> Scenario:
 
 def _is_glibc(obj: Loaded) -> bool:
     return (obj.elf.soname or "").startswith(_GLIBC)
+
+
+def python_alone(scenario: Scenario) -> Canary:
+    """The control for an import: the same interpreter, which finds its packages and imports none."""
+    return Canary(scenario, label="Python alone", site=True)

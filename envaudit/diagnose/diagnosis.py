@@ -53,9 +53,9 @@ def diagnosed(
     With `replay`, the path from which reruns take their input, the command is also bisected. `allowed` names
     the user's own variables that a rerun may do without.
     """
-    started, root, trace = time.monotonic(), Root(), run.trace
+    started, root = time.monotonic(), Root()
     start = start_of(root, run.env)
-    failure = failure_of(trace["pid"], trace["status"], trace["deaths"], root)
+    failure = failure_of(run.trace, root)
     probes = probes_for(failure) if _may_be_the_environment(failure) else ()
     probes = tuple(dict.fromkeys([*probes, *probes_with_workloads(failure)]))
     target = target_of(failure, run.argv[0], start, Linker(root)) if probes or replay else None

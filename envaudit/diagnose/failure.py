@@ -15,7 +15,7 @@ from ..audit import registry
 from ..canary.spec import telling_frame
 from ..canary.stack.crash import crash_of
 from ..canary.stack.signals import signal_name
-from ..canary.supervisor.messages import Death
+from ..canary.supervisor.messages import Death, Result
 from ..canary.supervisor.tracer import FAULTS, crashed
 from ..host.process import code_files
 from ..host.root import Root
@@ -23,6 +23,7 @@ from ..report.records import Crash
 from . import loads
 from .follow import shell_status
 from .loads import TRACEBACK, Load
+from .tracing import Trace
 
 # The wording of glibc's elf/dl-load.c, dl-lookup.c, dl-version.c and dl-reloc.c.
 LOADER_ERROR = re.compile(
@@ -137,11 +138,12 @@ class Failure:
         return (self.status, program), re.sub(r"\d+", "", self.printed.strip().rpartition("\n")[2])
 
 
-def failure_of(pid: int, wait_status: int, deaths: Sequence[Death], root: Root) -> Failure:
-    """The failure of the command whose first process was `pid`.
+def failure_of(trace: Trace | Result, root: Root) -> Failure:
+    """The failure of a command, from the trace of its run or the result of a rerun.
 
     A script only reports what happened to its child, so a child that failed natively comes first.
     """
+    pid, wait_status, deaths = trace["pid"], trace["status"], trace["deaths"]
     status = shell_status(wait_status)
 
     def read(death: Death) -> Failure:

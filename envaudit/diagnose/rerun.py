@@ -81,11 +81,10 @@ class Reruns:
             raise NotRunError("the machine is too busy")
         if result["ending"] == "refused":
             return Failure(NOT_FOUND)
-        if result["ending"] == "ended":
-            return failure_of(result["pid"], result["status"], result["deaths"], scenario.root)
-        children = failure_of(result["pid"], result["status"], result["deaths"], scenario.root)
-        if children.is_native:
-            return children
+        failure = failure_of(result, scenario.root)
+        # A command that was stopped at the time limit has failed only if one of its children had.
+        if result["ending"] == "ended" or failure.is_native:
+            return failure
         self.outlasted.add(frozenset(absent))
         return Failure(0)
 

@@ -167,9 +167,10 @@ def dropped_targets(
         return
     # A folder of kernels that is gone may have moved to any other, or to a new dependency.
     anywhere = {target for built in new.values() if built.is_folder for target in built.amd}
+    may_have_moved = any(built.is_folder for built in old.values()) and dependencies.newly_required(package)
     lost: dict[str, list[str]] = {}
     for name, built in old.items():
-        is_gone = built.is_folder and not dependencies.newly_required(package)
+        is_gone = built.is_folder and not may_have_moved
         now = new.get(name) or (_GpuCode(built.path, amd=anywhere) if is_gone else built)
         if targets := now.lacks(built):
             lost[now.path] = list(dict.fromkeys([*lost.get(now.path, ()), *targets]))

@@ -5,10 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from packaging.specifiers import InvalidSpecifier, SpecifierSet
-from packaging.version import InvalidVersion, Version
-
 from ..host.packages.metadata import Manager, Relation
+from ..host.packages.pip import in_range
 
 _RPM_MARKS = {"~": -1, "^": 1}
 _Key = Sequence[tuple[int, int, str]]
@@ -20,18 +18,11 @@ def satisfies(version: str, wanted: Relation, manager: Manager) -> bool:
         # For rpm that provides every version, for dpkg none.
         return not wanted.version or manager == "rpm"
     if manager == "pip":
-        return _in_range(version, wanted.version)
+        return in_range(version, wanted.version)
     if manager == "conda":
         # Its ranges are Python's, with `|` for a choice, and no operator for a version or a pattern.
-        return any(_in_range(version, re.sub(r"^(?=\d)", "==", each)) for each in wanted.version.split("|"))
+        return any(in_range(version, re.sub(r"^(?=\d)", "==", each)) for each in wanted.version.split("|"))
     return "<=>"[compare(version, wanted.version, manager) + 1] in wanted.operator
-
-
-def _in_range(version: str, specifiers: str) -> bool:
-    try:
-        return SpecifierSet(specifiers).contains(Version(version), prereleases=True)
-    except (InvalidSpecifier, InvalidVersion):
-        return True
 
 
 def compare(first: str, second: str, manager: Manager) -> int:

@@ -29,6 +29,7 @@ from ..host import ostree
 from ..host.machine import describe
 from ..host.state import close_folder, make_folder, state_folder
 from ..lazy import dataclass
+from ..report.commands import SCOPE_FLAGS, scope_options
 from ..report.reading import NewerReportError, ReportError, read_report
 from ..report.records import Report, Scope
 from ..report.render import render
@@ -37,7 +38,6 @@ REPORTS_KEPT, SCOPES_KEPT = 20, 50
 # The number orders them, since a clock can go back. The time is for people.
 _NAME = re.compile(r"([0-9]{6,12})-[0-9TZ]*\.json")
 _SCOPE_NAME = re.compile("[0-9a-f]{12}")
-_FLAGS = ("all", "static", "no_gpu", "thorough", "execute")
 
 
 @dataclass(frozen=True, slots=True)
@@ -208,7 +208,7 @@ def options_of(scope: Scope) -> Options:
         jupyter=scope.jupyter,
         host=scope.host,
         only=() if set(scope.probes) >= set(known) else tuple(name for name in scope.probes if name in known),
-        **{flag: getattr(scope, flag) for flag in _FLAGS if flag != "execute"},
+        **{flag: getattr(scope, flag) for flag in SCOPE_FLAGS if flag != "execute"},
     )
 
 
@@ -223,12 +223,8 @@ def _nothing_saved(store: Store, options: Options, damaged: list[str]) -> str:
 
 
 def _arguments(options: Options) -> str:
-    words = [f"--{flag.replace('_', '-')}" for flag in _FLAGS if getattr(options, flag)]
-    words += ["--root", os.path.abspath(options.root)] if options.root != "/" else []
-    words += ["--host", os.path.abspath(options.host)] if options.host else []
-    words += ["--pid", str(options.pid)] if options.pid else []
-    words += ["--unit", options.unit] if options.unit else []
-    words += ["--jupyter", options.jupyter] if options.jupyter else []
+    host = options.host and os.path.abspath(options.host)
+    words = scope_options(replace(options, root=os.path.abspath(options.root), host=host))
     for option, names in (("--only", options.only), ("--skip", options.skip)):
         words += [option, ",".join(names)] if names else []
     return "".join(f" {shlex.quote(word)}" for word in (*words, *options.targets))

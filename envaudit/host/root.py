@@ -19,12 +19,13 @@ _MAX_LINKS = 40
 TEXT_LIMIT = 16 << 20
 # A read of no more than this only tells the kind of a file, and does not make it an input.
 _SIGNATURE_SIZE = 64
+ContainerRuntime = Literal["oci", "apptainer"]
 
 
 class Image(NamedTuple):
     """What a container image holds besides its files."""
 
-    runtime: Literal["oci", "apptainer"]
+    runtime: ContainerRuntime
     variables: Mapping[str, str] = MappingProxyType({})
     workdir: str = "/"
     command: tuple[str, ...] = ()
@@ -57,6 +58,11 @@ class Root:
     def live(self) -> bool:
         """Whether this is the running system, whose programs can be started as they are."""
         return self.folder == "/"
+
+    @property
+    def runtime(self) -> ContainerRuntime:
+        """What would start it as a container. A tree that came from no image is taken for an OCI one."""
+        return self.image.runtime if self.image else "oci"
 
     def locate(self, real_path: str) -> str:
         """Where a path whose folders hold no links lies on this machine."""

@@ -46,7 +46,7 @@ class Command:
         """Run it once, with its output on standard error. Gives the open audit, and the faults it met."""
         run = follow(self.argv, self.stdin, stdout=sys.stderr.fileno())
         self.argv, self.seconds = run.argv, run.seconds
-        self.failure = failure_of(run.trace["pid"], run.trace["status"], run.trace["deaths"], Root())
+        self.failure = failure_of(run.trace, Root())
         with contextlib.ExitStack() as stack:
             with progress() as onlooker:
                 replay = self.replay if self.bisect else None

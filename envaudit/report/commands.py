@@ -12,7 +12,7 @@ from .words import shell_word
 
 _NO_FILES = ("pid ", "unit ", "kernel ")
 _ACTIVE_ENVIRONMENT = ("VIRTUAL_ENV", "CONDA_PREFIX")
-_FLAGS = ("all", "static", "no_gpu", "thorough", "execute")
+SCOPE_FLAGS = ("all", "static", "no_gpu", "thorough", "execute")
 _MASK = "***"
 
 
@@ -39,12 +39,7 @@ def _arguments(report: Report, only: Sequence[str]) -> list[str]:
     """The options and targets of the report's scan, quoted."""
     scope = report.scope
     words = ["--only", ",".join(only)] if only else []
-    words += ["--root", scope.root] if scope.root != "/" else []
-    words += ["--host", scope.host] if scope.host else []
-    words += ["--pid", str(scope.pid)] if scope.pid is not None else []
-    words += ["--unit", scope.unit] if scope.unit else []
-    words += ["--jupyter", scope.jupyter] if scope.jupyter else []
-    words += [f"--{flag.replace('_', '-')}" for flag in _FLAGS if getattr(scope, flag)]
+    words += scope_options(scope)
     words += ["--pending"] if scope.pending else []
     words += [word for name in scope.remove for word in ("--remove", name)]
     targets = [target for target in named_targets(report) if not target.startswith(_NO_FILES)]
@@ -53,6 +48,13 @@ def _arguments(report: Report, only: Sequence[str]) -> list[str]:
     if not (scope.with_host and set(targets) <= active):
         words += targets
     return list(map(shell_word, words))
+
+
+def scope_options(scope: object) -> list[str]:
+    """The options that a report's `Scope` and a scan's `Options` both hold, under the same names."""
+    values = ((name, getattr(scope, name)) for name in ("root", "host", "pid", "unit", "jupyter"))
+    words = [word for name, value in values if value and value != "/" for word in (f"--{name}", str(value))]
+    return words + [f"--{flag.replace('_', '-')}" for flag in SCOPE_FLAGS if getattr(scope, flag)]
 
 
 def named_targets(report: Report) -> list[str]:

@@ -63,9 +63,8 @@ def gather(reader: Reader, target: Target) -> list[HostLibrary]:
 
 def runtimes_for(root: Root, host: Report) -> list[Runtime]:
     """Those that would run this image on the host's GPUs. A folder is taken for an OCI image."""
-    kind = root.image.runtime if root.image else "oci"
     with_devices = {item.probe for item in host.inventory if item.kind == "device"}
-    return [each for each in _runtimes() if each.images == kind and each.probe in with_devices]
+    return [each for each in _runtimes() if each.images == root.runtime and each.probe in with_devices]
 
 
 def runs_on(machine: str, host: str) -> bool:

@@ -43,7 +43,7 @@ _NOTHING_THERE = (3, 100, 304, 999)
 
 
 def examine(audit: Audit) -> Iterator[Result]:
-    if audit.host and not (audit.root.image and audit.root.image.runtime == "apptainer"):
+    if audit.host and audit.root.runtime == "oci":
         yield from stale.of_containers(audit.host)
     for results in side_by_side(lambda target: list(_examine_target(audit, target)), audit.targets):
         yield from results
@@ -72,10 +72,9 @@ def _examine_target(audit: Audit, target: Target) -> Iterator[Result]:
 
 def _on_its_host(audit: Audit, facts: Facts, host: Report) -> _Results:
     """Whether the host's container runtime would start the image at all."""
-    image = audit.root.image
     if "cuda" not in host.scope.probes:
         yield NotChecked("cuda", "the host's report was made without the probe `cuda`", kind="blocked")
-    elif facts.lookups[0].expects_gpu and not (image and image.runtime == "apptainer"):
+    elif facts.lookups[0].expects_gpu and audit.root.runtime == "oci":
         yield from filter(None, [unmet_requirement(facts.machine, facts.stack.target.scenario.env)])
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from envaudit import Canary, Step, Trial
-from envaudit.toolkit import unlisted
+from envaudit.toolkit import python_alone, unlisted
 
 from .facts import Facts
 
@@ -25,7 +25,7 @@ def trial(facts: Facts, launcher: str) -> Trial:
 
 
 def loading(facts: Facts) -> Trial:
-    alone = Canary(facts.scenario, label="Python alone", site=True)
+    alone = python_alone(facts.scenario)
     return replace(Trial.of(identify(facts), alone), variables=tuple(unlisted(facts.scenario.env)))
 
 

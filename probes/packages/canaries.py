@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from enum import IntEnum
 
 from envaudit import Audit, Canary, Finding, Outcome, Package, Step, Target, Trial
-from envaudit.toolkit import normalize_name, standin
+from envaudit.toolkit import normalize_name, python_alone, standin
 
 from .facts.requirements import OldNumpyBuilds, Unsuited
 
@@ -52,7 +52,7 @@ def settle_import(
 ) -> Finding:
     """Import the modules in the target's interpreter. A failure counts if its message names the supplier."""
     canary = _importing(target, modules)
-    trial = Trial.of(canary, Canary(canary.scenario, label="Python alone", site=True))
+    trial = Trial.of(canary, python_alone(canary.scenario))
     return audit.settle(suspicion, trial, suspects=suspects, explains=lambda each: _names(each, supplier))
 
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any, Literal
 
 from envaudit import Canary, Outcome, Scenario, Step, Trial
-from envaudit.toolkit import Lab, dataclass, hung_on_gpu, listed, side_by_side
+from envaudit.toolkit import Lab, dataclass, hung_on_gpu, listed, python_alone, side_by_side
 
 from .facts import COMMON_AMD, COMMON_NVIDIA
 
@@ -84,7 +84,7 @@ def narrow_down(lab: Lab, plan: Plan) -> list[Fault]:
     if hung_on_gpu(whole, undivided.outcome):
         return [undivided]
     if (outcome := lab.run(imported)).failed:
-        bare = Canary(plan.scenario, label="Python alone", site=True)
+        bare = python_alone(plan.scenario)
         return [Fault("import", plan, (), imported, outcome, (bare,))]
     parts = [plan] if plan.launch else [replace(plan, targets=(target,)) for target in plan.targets]
     # Back ends that fail with the same error have one cause.

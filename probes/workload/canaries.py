@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from envaudit import Audit, Canary, Change, Outcome, Scenario, Step, Trial
-from envaudit.toolkit import Backend, Build, dataclass, standin, unlisted
+from envaudit.toolkit import Backend, Build, dataclass, python_alone, standin, unlisted
 
 from .facts import Facts, Workload
 
@@ -87,7 +87,7 @@ class GgmlRun:
 def run(audit: Audit, facts: Facts, scenario: Scenario, workload: Workload) -> Run:
     """The run on the GPU if there is one to make, and otherwise that without."""
     thorough = audit.options.thorough
-    alone = Canary(scenario, label="Python alone", site=True)
+    alone = python_alone(scenario)
     # The slow parts of a job are done once, on the GPU if it gets one.
     first = _canary(scenario, workload, None, thorough and not (facts.has_nvidia or facts.amd_gpus))
     done = Run(workload, first, audit.lab.run(first), alone)

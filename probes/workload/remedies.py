@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 
 from envaudit import Change, Package, Remedy, Target, new_remedy
-from envaudit.toolkit import advice, distributions_of, installer_in, normalize_name, offer
+from envaudit.toolkit import advice, distributions_of, in_range, installer_in, normalize_name, offer
 
 
 def for_lacking_name(target: Target, user: Package, supplier: Package | None) -> Iterator[Remedy]:
@@ -49,14 +49,7 @@ def _install(target: Target, package: Package, versions: str, purpose: str) -> R
 
 def _unmet(target: Target, user: Package, supplier: Package) -> str:
     """The range of the supplier that the user's metadata names, if the installed one is outside it."""
-    # Imported here, since every scan loads this module and few come this far.
-    from packaging.specifiers import InvalidSpecifier, SpecifierSet
-    from packaging.version import InvalidVersion
-
     distribution = distributions_of(target).get(normalize_name(user.name))
     needs = (need.choices[0] for need in distribution.requirements() if not need.weak) if distribution else ()
     versions = next((need.version for need in needs if need.name == normalize_name(supplier.name)), "")
-    try:
-        return "" if SpecifierSet(versions).contains(supplier.version, prereleases=True) else versions
-    except (InvalidSpecifier, InvalidVersion):
-        return ""
+    return "" if in_range(supplier.version, versions) else versions

@@ -206,6 +206,17 @@ def normalize_name(name: str) -> str:
     return canonicalize_name(name)
 
 
+def in_range(version: str, specifiers: str) -> bool:
+    """Whether the version meets a range such as ">=1.2,<2". It is taken to if either cannot be parsed."""
+    from packaging.specifiers import InvalidSpecifier, SpecifierSet
+    from packaging.version import InvalidVersion, Version
+
+    try:
+        return SpecifierSet(specifiers).contains(Version(version), prereleases=True)
+    except (InvalidSpecifier, InvalidVersion):
+        return True
+
+
 def package_info(metadata: str) -> PackageInfo | None:
     """From the text of `METADATA`. None if it lacks a name or a version."""
     fields = _identity(metadata)

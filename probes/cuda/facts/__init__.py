@@ -63,8 +63,9 @@ def gather(reader: Reader, target: Target) -> Facts | None:
     every = {use.path: copies_of(linker, stack, use.name, use.scenario) for use in stack.uses}
     homes = libraries.toolkits(root, reader.env if root.live else {})
     has_driver = machine.may_have_gpu and not machine.container
-    system = copies.system_libraries(root) if has_driver else []
+    system = reader.once("cuda.system-libraries", lambda: copies.system_libraries(root)) if has_driver else []
     installed = copies.installed_version(system)
+    fabric = reader.once("cuda.fabric", lambda: copies.fabric_manager(reader, machine)) if installed else None
     return Facts(
         stack=stack,
         machine=machine,
@@ -82,7 +83,7 @@ def gather(reader: Reader, target: Target) -> Facts | None:
         preloads={obj.path: obj.name for obj in process.objects if obj.role == "preload"},
         installed=installed,
         next_boot=reader.once("cuda.next-boot", lambda: boot.next_boot(root, machine, installed)),
-        fabric_manager=copies.fabric_manager(reader, machine) if installed else None,
+        fabric_manager=fabric,
         copies=copies.copies(reader, user, system) if has_driver and target.kind == "host" else None,
     )
 

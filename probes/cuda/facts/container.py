@@ -38,7 +38,7 @@ def hosted(linker: Linker, lookup: Lookup, machine: Machine) -> Lookup:
     if not (machine.gpus and machine.module_version):
         return replace(lookup, winner=None, loaded=None, damaged=None, expects_gpu=False, hosted=True)
     lookup = replace(lookup, better=(), damaged=None, expects_gpu=True, hosted=True)
-    by_toolkit = linker.root.image is None or linker.root.image.runtime == "oci"
+    by_toolkit = linker.root.runtime == "oci"
     if lookup.winner and not yields_to_host(lookup.loaded):
         return lookup
     if by_toolkit and lookup.winner and _survives_ldconfig(linker, lookup.winner, machine):

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from envaudit import Reader
-from envaudit.toolkit import kernel_log, read_table
+from envaudit.toolkit import kernel_faults, kernel_log, read_table
 
 from .machine import Machine
 
@@ -17,7 +17,7 @@ States = Sequence[Mapping[str, Any]]
 def events(reader: Reader, machine: Machine, states: States, *, works: bool) -> list[kernel_log.Event] | None:
     """The gravest of each GPU. None if neither source tells anything. `works` says that a kernel has run."""
     table = read_table(__file__, "hardware.toml")
-    lines = reader.once("kernel-log", lambda: kernel_log.read(reader.root))
+    lines = kernel_faults.log_lines(reader)
     # NVML knows the present, and the log only the past.
     sound = {state["address"] for state in states if state["recovery"] == 0 or (works and not state["error"])}
     unbound = [gpu.address for gpu in machine.gpus if gpu.driver is None]

@@ -15,6 +15,7 @@ from envaudit.toolkit import (
     dataclass,
     family,
     imported_by,
+    in_range,
     inventory_of,
     is_tagged_module,
     package_folders,
@@ -138,7 +139,7 @@ def _misfits(
         supplier = installed.distributions.get(relation.name)
         if supplier and native.get(supplier):
             toolkits = toolkit_of(user.build), toolkit_of(supplier.build)
-            if not _admits(relation.version, supplier.version):
+            if not in_range(supplier.version, relation.version):
                 yield supplier, relation.version, toolkits
             elif all(toolkits) and toolkits[0] != toolkits[1]:
                 yield supplier, None, toolkits
@@ -175,15 +176,4 @@ def _accepts_numpy_1(installed: Installed, numpy_core: str) -> bool:
     needs = (
         need for each in installed.distributions.values() for need in each.requirements() if not need.weak
     )
-    return all(_admits(n.choices[0].version, _LAST_NUMPY_1) for n in needs if n.choices[0].name == "numpy")
-
-
-def _admits(specifiers: str, version: str) -> bool:
-    """Whether the version is in the range. One that cannot be parsed is taken to be."""
-    from packaging.specifiers import SpecifierSet
-    from packaging.version import InvalidVersion, Version
-
-    try:
-        return SpecifierSet(specifiers).contains(Version(version), prereleases=True)
-    except InvalidVersion:
-        return True
+    return all(in_range(_LAST_NUMPY_1, n.choices[0].version) for n in needs if n.choices[0].name == "numpy")

@@ -49,7 +49,7 @@ def next_boot(root: Root, machine: Machine) -> NextBoot | None:
 
 def events(reader: Reader, machine: Machine) -> list[kernel_log.Event] | None:
     """What has put each GPU out of action. None if the log cannot be read."""
-    if (lines := reader.once("kernel-log", lambda: kernel_log.read(reader.root))) is None:
+    if (lines := kernel_faults.log_lines(reader)) is None:
         return None
     unbound = [card.address for card in machine.cards if not card.driver]
     return kernel_log.events(lines, read_table(__file__, "hardware.toml"), unbound)
