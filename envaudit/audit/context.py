@@ -44,7 +44,7 @@ class Reader:
     _lock: threading.Lock = field(default_factory=threading.Lock)
 
     def facts(self, gather: Callable[[Reader, Target], T], target: Target) -> T:
-        """What a probe's `gather` reads of the target. It is read once, here or in another process."""
+        """What a probe's `gather` reads of the target. It is read once."""
         return self.once((gather, target), lambda: gather(self, target))
 
     @property

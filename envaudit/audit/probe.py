@@ -70,8 +70,8 @@ class Probe:
     """It sees faults of every subject. Where another probe reports the same one, that wording is kept."""
     plugins: Callable[[Audit, Target], Iterable[Plugin]] | None = None
     gather: Callable[[Reader, Target], object] | None = None
-    """Reads the facts of one target, which `examine` gets from `audit.facts(gather, target)`. It is a
-    module's function and its result can be pickled, so that it can be run in another process."""
+    """Reads the facts of one target, which `examine` gets from `audit.facts(gather, target)`.
+    Probes take turns at it, since threads that read side by side only slow each other down."""
     any_failure: bool = False
     """`run` also asks it about a command that failed with no crash and no word from the loader."""
     libraries: tuple[str, ...] = ()

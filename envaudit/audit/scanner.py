@@ -12,6 +12,7 @@ import traceback
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from importlib.metadata import EntryPoint
 
 from ..canary.lab import CanaryRunner, Lab, NoRunner, side_by_side
 from ..errors import AuditError
@@ -32,7 +33,6 @@ from .options import Options
 from .probe import Result
 from .probe_names import HOST_PROBES
 from .progress import Progress
-from .registry import EntryPoint
 from .target import Target
 from .targets import open_root, resolve
 from .targets.unowned import Search
@@ -49,20 +49,12 @@ def scan(
     root: Root | None = None,
     targets: Sequence[Target] | None = None,
     progress: Progress | None = None,
-    reading_processes: int = 0,
 ) -> Report:
-    """Audit what the options name. `root` and `targets` take the place of those that they would give.
-
-    With `reading_processes`, that many other processes gather the probes' facts.
-    """
+    """Audit what the options name. `root` and `targets` take the place of those that they would give."""
     started = time.monotonic()
-    names = registry.select(options.only, options.skip, registry.installed())
+    # A misspelt name is refused before the targets are read.
+    registry.select(options.only, options.skip, registry.installed())
     with open_audit(options, env=env, root=root, targets=targets, progress=progress) as audit:
-        if reading_processes:
-            from .prefetch import prefetch
-
-            gathers = [probe.gather for probe in registry.working() if probe.name in names and probe.gather]
-            prefetch(audit, gathers, reading_processes)
         report = examine(audit)
     return replace(report, seconds=round(time.monotonic() - started, 3))
 

@@ -8,7 +8,6 @@ import os
 import re
 import stat
 from dataclasses import replace
-from typing import Any
 
 from ..data import read_table
 from ..elf import ElfError, ElfFile
@@ -113,24 +112,6 @@ class Linker:
         """The root's glibc loader for this architecture, or for its main one."""
         path = self._standard.get(machine) if machine else next(iter(self._standard.values()), None)
         return self._loader_at(path) if path else None
-
-    def reference(self, value: object) -> tuple[str, Any] | None:
-        """A name for a part of the model that another process can `resolve`. None for any other value."""
-        if isinstance(value, ElfFile):
-            return "elf", value.path
-        if isinstance(value, Loader):
-            return "loader", value.path
-        if isinstance(value, Searcher):
-            return "searcher", value.setting
-        return ("gap finder", None) if value is self._gap_finder else None
-
-    def resolve(self, kind: str, key: Any) -> object:
-        """This model's own counterpart of what `reference` has named."""
-        if kind == "elf":
-            return self.elf(key)
-        if kind == "loader":
-            return self._loader_at(key)
-        return self._searcher(key) if kind == "searcher" else self._gap_finder
 
     @functools.cached_property
     def configured_folders(self) -> dict[str, str]:

@@ -140,7 +140,7 @@ def test_a_small_static_scan_loads_only_what_it_needs():
     command = [sys.executable, "-c", program, "scan", "--static", "--only", "linkage", "/bin/true"]
     loaded = set(subprocess.run(command, capture_output=True, text=True, check=True).stderr.split())
     unneeded = {
-        *("rich", "importlib.metadata", "email", "ctypes", "hashlib", "multiprocessing", "tarfile"),
+        *("rich", "ctypes", "hashlib", "multiprocessing", "tarfile"),
         *("elftools", "packaging", "psutil", "yaml", "zstandard"),
         *("envaudit.canary.runner", "envaudit.canary.reproducer", "envaudit.canary.survey"),
         *("envaudit.elf.fatbin", "envaudit.host.boot", "envaudit.history", "envaudit.probes.cuda"),

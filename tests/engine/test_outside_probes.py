@@ -1,6 +1,5 @@
 """Probes from other packages, found through their entry points."""
 
-import importlib.metadata
 import shutil
 import subprocess
 import sys
@@ -8,7 +7,6 @@ from pathlib import Path
 
 import pytest
 
-from envaudit.audit import registry
 from tests.support import cc
 from tests.support.cli import Answer, culprit_paths, envaudit, remedies_tested, scan_json
 from tests.support.tree import write_tree
@@ -68,20 +66,3 @@ def test_a_probe_that_raises_leaves_the_others_to_report(tmp_path, source, messa
         ("broken", True)
     ]
     assert {checked["probe"] for checked in answer["checked"]} == {"linkage"}
-
-
-def test_entry_points_are_found_as_the_standard_library_finds_them(tmp_path, monkeypatch):
-    group = "[envaudit.probes]"
-    records = {
-        "near/Two.Words-2.dist-info": f"[other]\nx = y\n\n{group}\r\n# no = a:b\r\n new=a.b : C.D [x]\r\n",
-        "near/plain.egg-info": f"{group}\nplain = plain:PROBE\n[envaudit.probes.more]\nmore = a:b\n",
-        "far/two_words-1.dist-info": f"{group}\nhidden = a:b\n",
-        "old-1-py3.egg/EGG-INFO": f"{group}\nold = old:PROBE\n",
-    }
-    write_tree(tmp_path, {f"{folder}/entry_points.txt": text for folder, text in records.items()})
-    write_tree(tmp_path, {"old-1-py3.egg/EGG-INFO/PKG-INFO": "Name: old\n"})
-    for folder in ("absent", "old-1-py3.egg", "far", "near"):
-        monkeypatch.syspath_prepend(tmp_path / folder)
-    found = {name: point.value for name, point in registry.installed().items()}
-    assert found == {p.name: p.value for p in importlib.metadata.entry_points(group=registry.GROUP)}
-    assert {"new", "plain", "old"} <= found.keys()

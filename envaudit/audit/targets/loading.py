@@ -15,7 +15,7 @@ from weakref import WeakKeyDictionary
 from ...data import read_table
 from ...elf import ElfError
 from ...host import python
-from ...lazy import dataclass
+from ...host.root import Root
 from ...linker import Failure, Linker
 from ...scenario import Open, Scenario
 from ..target import Target
@@ -134,23 +134,45 @@ class Loading:
 
 # What the Python code around an extension module loads before it, as far as its text shows.
 
-_IMPORT = re.compile(r"^[ \t]*(?:import|from)[ \t]+([A-Za-z_]\w*)", re.MULTILINE)
+_IMPORT = re.compile(r"\n[ \t]*(?:import|from)[ \t]+([A-Za-z_]\w*)")
+_WORD = re.compile(r"\w+")
 _LIBRARY = re.compile(r"\.so(\.\d+)*$")
 _SOURCE_LIMIT = 1 << 18
 _IMPORT_DEPTH = 3
 _FOLDER_DEPTH = 4
 
 
-@dataclass(frozen=True, slots=True)
 class _Code:
-    """What the Python files directly in one folder do."""
+    """What the Python files directly in one folder do. Most folders are asked only what they import."""
 
-    imports: frozenset[str]
-    opens_libraries: bool
-    opens_globally: bool
-    imports_lazily: bool
-    mentions: frozenset[str]
-    """The words of `__init__.py`, which runs before any module below it, and of the files that it names."""
+    def __init__(self, root: Root, folder: str) -> None:
+        names = (name for name in root.listdir(folder) if name.endswith(".py"))
+        self._texts = {name[:-3]: root.read_text(f"{folder}/{name}", _SOURCE_LIMIT) or "" for name in names}
+
+    @functools.cached_property
+    def imports(self) -> set[str]:
+        return {name for text in self._texts.values() for name in _IMPORT.findall(f"\n{text}")}
+
+    @functools.cached_property
+    def opens_libraries(self) -> bool:
+        return any(map(OPENS_LIBRARIES.search, self._texts.values()))
+
+    @functools.cached_property
+    def opens_globally(self) -> bool:
+        return any("RTLD_GLOBAL" in text for text in self._texts.values())
+
+    @functools.cached_property
+    def imports_lazily(self) -> bool:
+        return any("setdlopenflags" in text and "RTLD_LAZY" in text for text in self._texts.values())
+
+    @functools.cached_property
+    def mentions(self) -> set[str]:
+        """The words of `__init__.py`, which runs before any module below it, and of the files that it names.
+
+        SWIG imports its modules through those.
+        """
+        own = set(_WORD.findall(self._texts.get("__init__", "")))
+        return own.union(*(_WORD.findall(text) for name, text in self._texts.items() if name in own))
 
 
 class Importer:
@@ -158,7 +180,7 @@ class Importer:
 
     def __init__(self, linker: Linker, sites: Sequence[str]) -> None:
         self._linker, self._root, self._sites = linker, linker.root, sites
-        self._code: dict[str, _Code] = {}
+        self._read = functools.cache(functools.partial(_Code, self._root))
         self._libraries: dict[str, list[str]] = {}
         # One missing library fails most modules of a package, and they share the answer.
         self._before = functools.cache(lambda parents: list(self._loaded_before(parents)))
@@ -247,21 +269,6 @@ class Importer:
             folder = os.path.dirname(folder)
         return parents[::-1]
 
-    def _read(self, folder: str) -> _Code:
-        if folder not in self._code:
-            names = [name for name in self._root.listdir(folder) if name.endswith(".py")]
-            texts = {name: self._root.read_text(f"{folder}/{name}", _SOURCE_LIMIT) or "" for name in names}
-            self._code[folder] = _Code(
-                imports=frozenset(name for text in texts.values() for name in _IMPORT.findall(text)),
-                opens_libraries=any(map(OPENS_LIBRARIES.search, texts.values())),
-                opens_globally=any("RTLD_GLOBAL" in text for text in texts.values()),
-                imports_lazily=any(
-                    "setdlopenflags" in text and "RTLD_LAZY" in text for text in texts.values()
-                ),
-                mentions=frozenset(re.findall(r"\w+", _with_siblings(texts.get("__init__.py", ""), texts))),
-            )
-        return self._code[folder]
-
     def _files(self, package: str) -> list[str]:
         """The shared objects in a package, shallowest first."""
         if package not in self._libraries:
@@ -278,9 +285,3 @@ class Importer:
 def importer_for(linker: Linker, sites: tuple[str, ...]) -> Importer:
     """The `Importer` that the probes of one scan share. Each scan has its own `Linker`."""
     return Importer(linker, sites)
-
-
-def _with_siblings(initialiser: str, texts: dict[str, str]) -> str:
-    """The text of `__init__.py` and of the files that it names, through which SWIG imports its modules."""
-    words = set(re.findall(r"\w+", initialiser))
-    return "\n".join([initialiser, *(text for name, text in texts.items() if name[:-3] in words)])
