@@ -81,8 +81,9 @@ class _Block(Passage):
 
     def matches(self, signature: Signature) -> Iterator[tuple[Span, list[Span]]]:
         """Each match, with the nearest match of each list that has to be near it."""
-        # The last of `beside` is the list that is rarest in a healthy log, so it is looked for first.
-        if not all(map(self._any, (*reversed(signature.beside), signature.any, *signature.near))):
+        needed = (signature.any, *signature.beside, *signature.near)
+        # A common word is costly to find, so every list first has to pass the quick test.
+        if not all(any(map(self.may_hold, group)) for group in needed) or not all(map(self._any, needed)):
             return
         barred = self._lines_with(signature.unless)
         contrary = self._any(signature.not_near)

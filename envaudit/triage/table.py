@@ -31,6 +31,7 @@ from ..report.records import Severity
 _KEPT = (string.ascii_letters + string.digits + "#").encode()
 _DROPPED = bytes(set(range(256)) - set(_KEPT))
 _LOWER = bytes(range(256)).lower()
+_NO_DIGITS = bytes.maketrans(string.digits.encode(), b" " * 10)
 _IS_KEPT = bytes(byte in _KEPT for byte in range(256))
 _WILDCARDS = {
     b"{": b"(?:",
@@ -62,13 +63,16 @@ def squeeze(text: bytes) -> bytes:
     return text.translate(_LOWER, _DROPPED)
 
 
-def _fours(text: bytes) -> set[int]:
-    return set(memoryview(text)[: len(text) & ~3].cast("I"))
+def _fours(squeezed: bytes) -> set[int]:
+    """Every four letters in a row, among others. A log says the same between its numbers again and again."""
+    letters = memoryview(b" ".join(set(squeezed.translate(_NO_DIGITS).split())))
+    shifted = (letters[skip:] for skip in range(4))
+    return set().union(*(view[: len(view) & ~3].cast("I") for view in shifted))
 
 
 @cache
-def _alignments(word: bytes) -> list[set[int]]:
-    return [_fours(word[skip:]) for skip in range(4)]
+def _fours_of_word(word: bytes) -> set[int]:
+    return set().union(*map(_fours, word.translate(_NO_DIGITS).split()))
 
 
 def _longest_word(text: bytes) -> bytes:
@@ -117,10 +121,11 @@ class Passage:
 
     def find(self, phrase: Phrase) -> list[Span]:
         if phrase not in self._spans:
-            self._spans[phrase] = list(self._whole_words(phrase)) if self._may_hold(phrase) else []
+            self._spans[phrase] = list(self._whole_words(phrase)) if self.may_hold(phrase) else []
         return self._spans[phrase]
 
-    def _may_hold(self, phrase: Phrase) -> bool:
+    def may_hold(self, phrase: Phrase) -> bool:
+        """A quick test that never denies a match."""
         # The index is asked about every word before the text is searched for any.
         for test in (self._holds,) if self._fours is None else (self._indexed, self._holds):
             if not (test(phrase.stem) and all(any(map(test, words)) for words in phrase.anchors)):
@@ -128,8 +133,8 @@ class Passage:
         return True
 
     def _indexed(self, word: bytes) -> bool:
-        """An index of the text's aligned groups of four rules most words out."""
-        return self._fours is None or any(map(self._fours.issuperset, _alignments(word)))
+        """An index of the text's groups of four letters rules most words out."""
+        return self._fours is None or self._fours >= _fours_of_word(word)
 
     def _holds(self, word: bytes) -> bool:
         if word not in self._held:
