@@ -144,9 +144,11 @@ def summary(report: Report) -> str:
         return "The log shows no known cause"
     if report.triage and not report.scope.probes:
         leads = report.triage.suspicions
-        if all(lead.match == "hint" for lead in leads):
-            return f"The log shows no known cause, only {counted(len(leads), 'weak lead')}"
-        return f"The log matches {counted(len(leads), 'known cause')}"
+        weak = sum(lead.match == "hint" for lead in leads)
+        if weak == len(leads):
+            return f"The log shows no known cause, only {counted(weak, 'weak lead')}"
+        besides = f", and gives {counted(weak, 'weak lead')}" if weak else ""
+        return f"The log matches {counted(len(leads) - weak, 'known cause')}{besides}"
     if report.fix and report.command == "undo":
         return _UNDO[report.fix.state]
     if report.fix and (report.fix.state != "nothing" or report.fix.offers):

@@ -43,6 +43,7 @@ def test_a_log_with_only_hints_is_not_said_to_match_a_cause():
 
 
 def test_a_weak_lead_is_no_error():
+    assert "1 known cause" in envaudit("triage", "-", input=TLS + "Failed to open GLFW window").stdout
     weak, firm = (report_json("triage", "-", input=log) for log in ("Failed to open GLFW window", TLS))
     assert [answer.one("triage.")["severity"] for answer in (weak, firm)] == ["info", "error"]
 
