@@ -56,6 +56,13 @@ sed -i '/"iced-x86/d' pyproject.toml
 %install
 %pyproject_install
 %pyproject_save_files -l envaudit
+# The manual links into the source tree. Each link leads to the installed file, or becomes text if there is none.
+sed -i -E \
+    -e 's,\]\(\.\./(envaudit/|(probes/|kernels/)),](%{python3_sitelib}/envaudit/\2,g' \
+    -e 's,\]\(\.\./packaging/(cluster|hooks|tmt),](../\1,g' \
+    -e 's,\[([^]]*)\]\((LICENSE|\.\./(benchmarks|packaging|tests)/[^)]*)\),\1,g' \
+    README.md docs/*.md
+rm docs/write_rules.py
 cd packaging
 install -Dpm 0644 -t %{buildroot}%{_mandir}/man1 envaudit.1
 install -Dpm 0644 completions/envaudit.bash %{buildroot}%{bash_completions_dir}/envaudit
@@ -93,7 +100,7 @@ fi
 %systemd_postun envaudit-boot.service
 
 %files -f %{pyproject_files}
-%doc README.md CHANGELOG.md docs packaging/cluster packaging/tmt
+%doc README.md CHANGELOG.md docs packaging/cluster packaging/hooks packaging/tmt
 %{_bindir}/envaudit
 %{_mandir}/man1/envaudit.1*
 %{bash_completions_dir}/envaudit
@@ -102,7 +109,6 @@ fi
 %dir %{_sharedstatedir}/envaudit
 
 %files hooks
-%doc docs/upgrade.md
 # Either dnf may be absent, so the folders of its plugin are shared with it.
 %dir %{_sysconfdir}/dnf/libdnf5-plugins
 %dir %{_sysconfdir}/dnf/libdnf5-plugins/actions.d

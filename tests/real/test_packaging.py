@@ -120,6 +120,16 @@ def test_the_spec_builds_the_command_and_the_hooks(built):
     assert "/usr/lib/systemd/system/multi-user.target.wants/envaudit-boot.service" in hooks
 
 
+def test_the_links_of_the_installed_manual_lead_to_installed_files(built, tmp_path):
+    for package in built.glob("RPMS/noarch/*.rpm"):
+        run("sh", "-c", 'rpm2archive - <"$0" | tar xz', package, cwd=tmp_path)
+    pages = tmp_path.glob("usr/share/doc/**/*.md")
+    links = [(page, link) for page in pages for link in re.findall(r"\]\((?!http)([^)#]+)", page.read_text())]
+    files = {tmp_path / link[1:] if link[0] == "/" else page.parent / link for page, link in links}
+    assert any(file.name == "fenv.interposed.md" for file in files)
+    assert [file for file in files if not file.exists()] == []
+
+
 def test_the_man_page_is_clean():
     assert run("groff", "-man", "-ww", "-z", PACKAGING / "envaudit.1") == ""
 
