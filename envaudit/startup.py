@@ -77,7 +77,9 @@ def _restored(env: dict[str, str]) -> dict[str, str]:
 
 
 def _python_variables() -> dict[str, str]:
-    return {name: os.environ[name] for name in _PYTHON_VARIABLES if name in os.environ}
+    # Under `python -E`, this interpreter has started without PYTHONHOME, which may well be wrong.
+    ignored = "PYTHONHOME" if sys.flags.ignore_environment else None
+    return {name: os.environ[name] for name in _PYTHON_VARIABLES if name in os.environ and name != ignored}
 
 
 @functools.cache

@@ -21,12 +21,17 @@ if __name__ == "__main__":
         sys.modules[_name] = type(sys)(_name)
         sys.modules[_name].__path__ = _path
     __package__ = "envaudit.kernels"
+    # Until the drivers are loaded, a `random.py` on PYTHONPATH must not take the place of Python's own.
+    _STANDARD_LIBRARY = sys.modules["encodings"].__path__[0].rpartition("/")[0]
+    _AT_START = set(sys.modules)
+    sys.path.insert(0, _STANDARD_LIBRARY)
 
 import contextlib
+import itertools
 import json
 import os
 from importlib import import_module
-from importlib.machinery import SourceFileLoader
+from importlib.machinery import PathFinder, SourceFileLoader
 from typing import Any, Callable
 
 from . import pie
@@ -75,6 +80,18 @@ def _driver(name: str) -> Callable[[Any, Reply], str | None]:
     return run
 
 
+def _restore_module_path() -> None:
+    """From here on, imports get what the user's would, even where that hides a standard module."""
+    sys.path.remove(_STANDARD_LIBRARY)
+    ahead = list(itertools.takewhile(_STANDARD_LIBRARY.__ne__, sys.path))
+    imported = [name for name in sys.modules if name not in _AT_START and not name.startswith("envaudit")]
+    copies = (PathFinder.find_spec(name, ahead) for name in imported if "." not in name)
+    if "PYTHONPATH" in os.environ and any(copy and copy.origin for copy in copies):
+        # Any of them may hold the module that is hidden. The drivers keep the ones that they have.
+        for name in imported:
+            del sys.modules[name]
+
+
 def _defect(name: str, error: Exception) -> str:
     """An exception that the driver did not expect says nothing about the machine, so it is no failure."""
     sys.excepthook(type(error), error, error.__traceback__)
@@ -89,6 +106,7 @@ def _carry_out(steps: list[dict[str, Any]], reply: Reply) -> dict[str, Any]:
             drivers.append(_driver(step["driver"]))
         except Exception as error:
             return {"outcome": "unavailable", "detail": _defect(step["driver"], error)}
+    _restore_module_path()
     worked, skipped, gaps = [], [], []
     for step, driver in zip(steps, drivers):
         try:

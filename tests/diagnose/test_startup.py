@@ -1,5 +1,10 @@
 """envaudit works under the very settings that break other programs."""
 
+import json
+import os
+import subprocess
+import sys
+
 import pytest
 
 from tests.support.cc import library, program
@@ -39,3 +44,11 @@ def test_a_package_on_pythonpath_hides_none_of_its_own(tmp_path):
     write_tree(tmp_path, {"typer/__init__.py": "raise ImportError('too old')"})
     answer = run_json("printenv", "PYTHONPATH", env={"PYTHONPATH": tmp_path})
     assert answer.stdout == f"{tmp_path}\n"
+
+
+def test_a_python_that_ignores_a_wrong_pythonhome_can_diagnose_it(tmp_path):
+    command = [sys.executable, "-E", "-m", "envaudit", "run", "--bisect", "--vary", "PYTHONHOME"]
+    command += ["--format", "json", "-o", tmp_path / "report.json", "--", sys.executable, "-c", ""]
+    subprocess.run(command, env=os.environ | {"PYTHONHOME": str(tmp_path)}, capture_output=True, check=False)
+    bisection = json.loads((tmp_path / "report.json").read_text())["run"]["bisection"]
+    assert (bisection["result"], bisection["causes"][0]["subject"]) == ("found", "PYTHONHOME")

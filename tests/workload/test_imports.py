@@ -214,3 +214,14 @@ def test_a_module_is_compiled_once_in_a_scan_and_no_bytecode_is_left(venv, tmp_p
     (scratch := tmp_path / "scratch").mkdir()
     assert scan(venv, TMPDIR=scratch).one("")["verdict"] == "confirmed"
     assert (warned.read_text(), list(venv.site.rglob("*.pyc")), list(scratch.iterdir())) == ("x", [], [])
+
+
+@pytest.mark.parametrize("name", ["random", "json"])
+def test_a_file_that_hides_a_standard_module_breaks_only_the_packages_that_use_it(venv, tmp_path, name):
+    folder = write_tree(tmp_path / "mine", {f"{name}.py": ""})
+    venv.package("plain", "from . import _core")
+    assert scan(venv, PYTHONPATH=folder).status == 0
+    venv.package("user", "import tempfile\nfrom json import loads")
+    (finding,) = scan(venv, PYTHONPATH=folder).alarms
+    assert (finding["verdict"], finding["cause_kind"]) == ("confirmed", "setting")
+    assert remedies_tested(finding)[0]["changes"][0]["subject"] == "PYTHONPATH"
