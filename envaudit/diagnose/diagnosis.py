@@ -82,7 +82,9 @@ def diagnosed(
         # A finding that is proved says more: why such code was run at all.
         if not certain and (lacking := missing_extension(failure)):
             findings, certain = [_with_packages(lacking, audit)], True
-        conclusion = wording.conclusion(failure, findings, suspects, certain=certain)
+        conclusion = wording.conclusion(
+            failure, findings, suspects, certain=certain, bisected=bool(bisection)
+        )
         if not findings and (stopped := unfinished(report)):
             conclusion = f"No cause had been found when {stopped[0].reason}."
         record = replace(
@@ -126,8 +128,9 @@ def _suspects(failure: Failure, start: Scenario) -> list[Candidate]:
     if not failure.status or failure.status - 128 in _FROM_OUTSIDE or is_own_mistake(failure.printed):
         return []
     pool = candidates(start, (), (*failure.libraries, *failure.unloaded), ())
-    in_a_library = failure.uses_a_stack or (failure.is_native and not failure.in_own_code)
-    return [each for each in pool if each.files or (in_a_library and each.setting.kind == "variable")]
+    # A variable such as OMP_NUM_THREADS can also bring down the program's own code.
+    heeds_variables = failure.uses_a_stack or failure.is_native
+    return [each for each in pool if each.files or (heeds_variables and each.setting.kind == "variable")]
 
 
 def start_of(root: Root, env: Mapping[str, str]) -> Scenario:

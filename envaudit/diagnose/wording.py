@@ -92,7 +92,12 @@ def ending(failure: Failure) -> str:
 
 
 def conclusion(
-    failure: Failure, findings: Sequence[Finding], suspects: Sequence[Candidate], *, certain: bool
+    failure: Failure,
+    findings: Sequence[Finding],
+    suspects: Sequence[Candidate],
+    *,
+    certain: bool,
+    bisected: bool,
 ) -> str:
     """The cause in a sentence, or else what is known, and which settings could be to blame."""
     if findings and failure.is_unrelated:
@@ -107,6 +112,8 @@ def conclusion(
         for each in suspects
     ]
     hint = f" The cause could be {' or '.join(names[:3])}." if names else ""
+    if failure.in_own_code and not bisected:
+        hint += " `--bisect --vary NAME` tries a variable of your own."
     return f"{_unexplained(failure)}{hint}".strip()
 
 
@@ -115,7 +122,7 @@ def _unexplained(failure: Failure) -> str:
     if failure.crash and failure.crash.signal == "SIGTRAP" and failure.loads:
         return "If it handles SIGTRAP, envaudit's breakpoints may be the cause; try the command by itself."
     if failure.in_own_code:
-        return f"The crash is in the code of {_name(failure)} itself, and nothing ties it to the environment."
+        return f"The crash is in the code of {_name(failure)} itself, and no conflict is tied to it."
     if failure.crash:
         return "No conflict among its libraries is tied to this crash."
     if failure.loader_error:

@@ -165,3 +165,11 @@ def test_a_cured_command_that_runs_on_is_stopped(tmp_path):
         finding = answer.one("run.environment")
         assert "still running" in finding["experiments"][0]["detail"]
         assert (finding["verdict"], remedies_tested(finding)) == ("suspected", [])
+
+
+def test_a_variable_is_suspected_of_a_crash_in_the_programs_own_code(tmp_path):
+    source = 'char *getenv(const char *); int main(void) { return getenv("OMP_NUM_THREADS") && *(int *)8; }'
+    app, env = program(tmp_path / "app", source), {"OMP_NUM_THREADS": "64", "DRY_RUN": "1"}
+    suspects = {each["subject"] for each in run_json(app, env=env)["run"]["suspects"]}
+    assert suspects & set(env) == {"OMP_NUM_THREADS"}
+    assert {name for name, _ in causes(run_json(app, bisect=True, env=env))} == {"OMP_NUM_THREADS"}

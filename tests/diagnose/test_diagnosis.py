@@ -27,7 +27,7 @@ def test_a_null_dereference_is_not_blamed_on_the_environment(null, tmp_path):
     assert (answer.status, answer["findings"], run["explained_by"]) == (139, [], [])
     assert symbols(answer)[:2] == ["fetch", "main"]
     assert "null pointer" in run["meaning"]
-    assert "nothing ties it to the environment" in run["conclusion"]
+    assert "itself" in run["conclusion"]
     assert str(tmp_path / "libfastenv.so.1") in [each["path"] for each in run["libraries"]]
 
 
