@@ -32,6 +32,9 @@ def command(
         list[str] | None,
         typer.Option(metavar="NAME", help="Take this installed package away. It can be repeated."),
     ] = None,
+    root: Annotated[
+        str, typer.Option(metavar="DIR", help="Lay the packages over another root file system.")
+    ] = "/",
     max_size: Annotated[
         float, typer.Option(metavar="GIB", help="Refuse packages that unpack to more than this in all.")
     ] = 8,
@@ -45,7 +48,7 @@ def command(
         raise AuditError("name the packages to check, or give --pending or --remove NAME")
     if packages and pending:
         raise AuditError("--pending takes its packages from dnf or apt, so no others can be named")
-    options = replace(options, max_size=max_size)
+    options = replace(options, root=root, max_size=max_size)
     exit_on_termination()
     with progress() as onlooker:
         report = check(

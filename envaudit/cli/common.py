@@ -76,11 +76,8 @@ Targets = Annotated[
         show_default=False,
     ),
 ]
-RootFolder = Annotated[
-    str,
-    typer.Option(
-        "--root", metavar="DIR|IMAGE", help="Examine another root file system or, except in check, an image."
-    ),
+RootOrImage = Annotated[
+    str, typer.Option("--root", metavar="DIR|IMAGE", help="Examine another root file system, or an image.")
 ]
 NoGpu = Annotated[bool, typer.Option("--no-gpu", help="Run no canary that could touch a GPU.")]
 Timeout = Annotated[float, typer.Option(metavar="SECONDS", help="The time limit of one canary.")]
@@ -110,7 +107,6 @@ def exit_on_termination() -> None:
 
 
 def _probe_options(
-    root: RootFolder = "/",
     only: Annotated[list[str] | None, typer.Option(metavar="P,Q", help="Run only these probes.")] = None,
     skip: Annotated[list[str] | None, typer.Option(metavar="P,Q", help="Leave these probes out.")] = None,
     static: Annotated[bool, typer.Option("--static", help="Only read files; run no canary.")] = False,
@@ -124,10 +120,7 @@ def _probe_options(
     timeout: Timeout = DEFAULT_TIMEOUT,
     budget: Budget = None,
 ) -> Options:
-    if root != "/":
-        exit_on_termination()
     return Options(
-        root=root,
         only=probe_names(only),
         skip=probe_names(skip),
         static=static,
@@ -143,8 +136,18 @@ ProbeOptions = Annotated[Options, Bundle(_probe_options)]
 """How to scan, but not what."""
 
 
+def _in_root(options: ProbeOptions, root: RootOrImage = "/") -> Options:
+    if root != "/":
+        exit_on_termination()
+    return replace(options, root=root)
+
+
+RootedOptions = Annotated[Options, Bundle(_in_root)]
+"""How to scan, and in which root or image."""
+
+
 def _scan_options(
-    options: ProbeOptions,
+    options: RootedOptions,
     everything: Annotated[
         bool, typer.Option("--all", help="Also all installed software, including that in /opt and in homes.")
     ] = False,

@@ -5,13 +5,13 @@ from typing import Annotated
 
 import typer
 
-from .common import ProbeOptions, Reporting
+from .common import Reporting, RootedOptions
 from .progress import progress
 
 
 def command(
     log: Annotated[str, typer.Argument(metavar="LOG", help='A log or a backtrace; "-" is standard input.')],
-    options: ProbeOptions,
+    options: RootedOptions,
     output: Reporting,
     verify: Annotated[
         bool, typer.Option("--verify", help="Run the scans that settle the matches, on this machine.")

@@ -8,7 +8,7 @@ import typer
 
 from ..audit.options import Options
 from ..errors import AuditError
-from .common import OutputFile, RootFolder
+from .common import OutputFile, RootOrImage
 from .output import Output
 
 
@@ -32,7 +32,7 @@ def command(
         ),
     ] = None,
     pid: Annotated[int | None, typer.Option(metavar="N", help="Ask about a running process.")] = None,
-    root: RootFolder = "/",
+    root: RootOrImage = "/",
     format_name: Annotated[
         Format, typer.Option("--format", case_sensitive=False, help="The answer's format.")
     ] = Format.TEXT,

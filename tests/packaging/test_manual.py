@@ -36,3 +36,9 @@ def test_the_spec_is_for_this_release_and_installs_files_that_exist():
     installed = re.findall(r" ((?:hooks|completions)/\S+)", spec)
     assert len(installed) == 6
     assert all((PACKAGING / name).is_file() for name in installed)
+
+
+def test_check_does_not_offer_the_images_that_it_refuses():
+    commands = typer.main.get_command(build_app()).commands
+    roots = {name: p.metavar for name, each in commands.items() for p in each.params if p.name == "root"}
+    assert (roots["check"], roots["scan"]) == ("DIR", "DIR|IMAGE")
