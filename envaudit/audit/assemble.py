@@ -26,7 +26,7 @@ from ..report.records import (
     Table,
 )
 from ..report.stamp import new_report
-from ..report.status import CANARIES
+from ..report.status import CANARIES, TARGETS, blockers
 from ..report.words import listed
 from .cause.diagnosis import Diagnosis
 from .cause.layers import with_deleting_layer
@@ -52,7 +52,7 @@ def assemble(
     paths = [culprit.path for finding in findings for culprit in finding.culprits]
     paths += [item.path for item in items if item.path]
     owners = audit.owners.of(list(dict.fromkeys(map(audit.root.realpath, paths))))
-    return replace(
+    report = replace(
         new_report("scan"),
         findings=tuple(_with_packages(finding, audit, owners) for finding in findings),
         not_checked=tuple(
@@ -65,6 +65,7 @@ def assemble(
         host=describe(audit.root, audit.env),
         scope=scope_of(audit, probes),
     )
+    return replace(report, not_checked=(*_without_loader(audit, report), *report.not_checked))
 
 
 def _of(kind: type[T], results: Iterable[object]) -> list[T]:
@@ -102,6 +103,16 @@ def _blocked(audit: Audit, results: Sequence[object]) -> list[NotChecked]:
         )
         for reason, labels in audit.lab.blocked.items()
     ]
+
+
+def _without_loader(audit: Audit, report: Report) -> list[NotChecked]:
+    """The one obstacle behind the gaps of all probes, where a root's lack of a loader has stopped them."""
+    is_explained = any(gap.kind == "blocked" for gap in report.not_checked)
+    if report.stated or report.findings or is_explained or not blockers(report):
+        return []
+    plain = (target.scenario for target in audit.targets if target.scenario.executable is None)
+    reasons = dict.fromkeys(audit.linker.load(scenario).unmodelled for scenario in plain)
+    return [NotChecked(TARGETS, reason, kind="blocked") for reason in reasons if reason]
 
 
 def _with_packages(finding: Finding, audit: Audit, owners: Mapping[str, Package | None]) -> Finding:

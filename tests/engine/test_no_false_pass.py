@@ -118,6 +118,13 @@ def test_each_named_target_that_cannot_be_tried_blocks(tmp_path, good):
     assert (answer.status, blocked(answer)) == (2, [str(wrapper), str(empty), str(musl)])
 
 
+def test_a_root_without_a_loader_is_one_obstacle_for_all_probes(tmp_path):
+    (tmp_path / "etc").mkdir()
+    answer = scan_json("--root", tmp_path)
+    blocking = [gap["probe"] for gap in answer["not_checked"] if gap["kind"] == "blocked"]
+    assert (answer.status, blocking) == (2, ["targets"])
+
+
 def test_a_program_that_uses_no_gpu_stack_passes_its_probe(good):
     assert scan_json("--only", "rocm", good).status == 0
 
