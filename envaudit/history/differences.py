@@ -303,8 +303,8 @@ def _difference(before: Item | None, after: Item | None, old: Report, new: Repor
     if item is None or item.kind == "canary" or (item.kind == "device" and not same_depth):
         return None
     if after:
-        return Difference("appeared", _name(item), None, _describe(item), item.target)
-    return Difference("vanished", _name(item), _describe(item), None, item.target)
+        return Difference("appeared", _name(item), None, _describe(item), item.target, item_kind=item.kind)
+    return Difference("vanished", _name(item), _describe(item), None, item.target, item_kind=item.kind)
 
 
 def _changed(before: Item, after: Item, *, same_depth: bool) -> Difference | None:

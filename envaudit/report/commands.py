@@ -108,8 +108,11 @@ def remedy_command(report: Report, finding: Finding, number: int, only: Sequence
     if report.run:
         options = map(shell_word, report.run.options)
         return " ".join([apply, "--run", *options, "--", users_command(report.run.argv)])
-    if report.command == "scan" and not (scope.static or scope.pid or scope.unit or scope.jupyter):
-        return " ".join([apply, *_arguments(report, only)])
+    # `triage --verify` also makes trials of its own, which the scan of `fix` would not repeat.
+    is_verified = report.command == "triage" and finding.probe in scope.probes
+    is_fixable = not (scope.static or scope.pid or scope.unit or scope.jupyter)
+    if is_fixable and (is_verified or report.command in ("scan", "diff")):
+        return " ".join([apply, *_arguments(report, scope.probes if is_verified else only)])
     return _moved_aside(report, finding, remedy)
 
 

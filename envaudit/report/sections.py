@@ -93,12 +93,14 @@ def _pairs(name: str, title: str, rows: Iterable[tuple[str, str]]) -> Table:
 # The JSON report has them all.
 _MOST_ROWS, _MOST_ROWS_IF_BRIEF, _MOST_ROWS_OF_A_GROUP, _MOST_GROUPS = 40, 6, 12, 25
 _KINDS = {"winner": "other copy"}
+# A scan lists the libraries that are loaded, so it cannot tell whether another one is installed.
+_KINDS_OF_LIBRARIES = {"vanished": "no longer loaded", "appeared": "now loaded"}
 
 
 def comparison_tables(comparison: Comparison, *, brief: bool = False) -> Iterator[Table]:
     causes = {each.subject: each for each in comparison.differences if each.kind == "finding"}
     rows = [
-        (_KINDS.get(each.kind, each.kind), _subject(each), _before_and_after(each) + _because(each))
+        (_kind(each), _subject(each), _before_and_after(each) + _because(each))
         for each in comparison.differences
         if each.kind != "finding"
     ]
@@ -173,6 +175,11 @@ def package_change(change: PackageChange) -> str:
     if change.old is None or change.new is None:
         return f"{change.name} {change.old or change.new} {'removed' if change.old else 'installed'}"
     return f"{change.name} {change.old} {'reinstalled' if change.old == change.new else f'-> {change.new}'}"
+
+
+def _kind(difference: Difference) -> str:
+    words = _KINDS_OF_LIBRARIES if difference.item_kind == "library" else _KINDS
+    return words.get(difference.kind, difference.kind)
 
 
 def _subject(difference: Difference) -> str:

@@ -17,6 +17,7 @@ from envaudit.report.records import (
     Scope,
 )
 from envaudit.report.records.finding import CHANGE_NOTE
+from envaudit.report.sections import comparison_tables
 from tests.support.cli import envaudit, report_json
 
 DRIVER = "/usr/lib/libpocl.so.2"
@@ -162,3 +163,12 @@ def test_arguments_that_make_no_sense_are_refused(write, tmp_path):
     ):
         done = envaudit("diff", *arguments)
         assert (done.returncode, reason in done.stderr) == (2, True), done.stderr
+
+
+def test_a_library_that_is_no_longer_loaded_is_told_from_a_device_that_is_gone():
+    library = Item("linkage", "library", "libm.so.6", path="/usr/lib/libm.so.6")
+    result = compare(replace(HEALTHY, inventory=(*HEALTHY.inventory, library)), BROKEN)
+    gone = [each.item_kind for each in result.comparison.differences if each.kind == "vanished"]
+    assert gone == ["device", "library"]
+    device, unloaded, *_ = next(comparison_tables(result.comparison)).rows
+    assert device[0] != unloaded[0]

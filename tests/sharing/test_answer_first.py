@@ -160,6 +160,20 @@ def test_what_no_shell_can_do_is_left_to_fix():
     assert command == f"envaudit fix --apply --finding {FAULT.key} --remedy 1 --run -- 'my app'"
 
 
+@pytest.mark.parametrize(("command", "only"), [("diff", ""), ("triage", f" --only {FAULT.probe}")])
+def test_the_commands_that_scan_leave_it_to_fix_too(command, only):
+    scope = r.Scope(("/v",), (FAULT.probe,), with_host=False)
+    report, finding = with_remedies(remedy("load-first", "/a.so", tested=True), command=command, scope=scope)
+    apply = f"envaudit fix --apply --finding {FAULT.key} --remedy 1"
+    assert remedy_command(report, finding, 1) == f"{apply}{only} /v"
+
+
+def test_fix_is_not_offered_for_what_only_a_log_led_to():
+    early, scope = remedy("load-first", "/a.so", tested=True), r.Scope(probes=(FAULT.probe,))
+    report, finding = with_remedies(early, command="triage", scope=scope)
+    assert remedy_command(report, replace(finding, probe="triage"), 1) == ""
+
+
 def test_a_package_is_changed_in_the_environment_that_holds_it():
     report, finding = with_remedies(remedy("install-package", "a<2", "pip"), scope=r.Scope(("/v", "/w")))
     culprit = r.Culprit("/w/lib/python3.12/site-packages/a.so", r.Package("a", "2", "pip"))

@@ -14,12 +14,15 @@ from .fix import Fix
 # What a scan saw, apart from faults: the parts of the stack, and tables of results.
 
 
+ItemKind = Literal["library", "driver", "device", "canary"]
+
+
 @dataclass(frozen=True, slots=True)
 class Item:
     """One part of the stack. Its probe, kind, name and target identify it from one scan to the next."""
 
     probe: str
-    kind: Literal["library", "driver", "device", "canary"]
+    kind: ItemKind
     name: str
     """A SONAME, a vendor, a kernel module, a device or a canary's label."""
     target: str | None = None
@@ -203,6 +206,8 @@ class Difference:
     """The changes behind it."""
     transactions: tuple[str, ...] = ()
     """Their ids."""
+    item_kind: ItemKind | None = None
+    """Of an item that vanished or appeared. A library does so when it is loaded on only one side."""
 
 
 @dataclass(frozen=True, slots=True)
