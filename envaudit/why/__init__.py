@@ -75,10 +75,9 @@ def _ask(name: str, predictions: Sequence[Prediction]) -> tuple[_Kind, list[Look
     """The kind of the name, and its lookups. A bare word is a symbol if any file has one of that name."""
     if not _LIBRARY.match(name):
         if symbols := _symbols(name, predictions):
-            version = name.rpartition("@")[2] if "@" in name else None
             found: list[Lookup | Loser] = []
             for each, prediction in itertools.product(symbols, predictions):
-                found += symbol_lookups(prediction, each, version)
+                found += symbol_lookups(prediction, each, _version(name))
             return "symbol", found
         if not name.startswith("lib"):
             return "symbol", []
@@ -86,6 +85,10 @@ def _ask(name: str, predictions: Sequence[Prediction]) -> tuple[_Kind, list[Look
     matches = [match for match in matches if match[1] == name] or matches
     kind: _Kind = "library" if matches or _LIBRARY.match(name) else "symbol"
     return kind, [x for prediction, each in matches for x in library_lookups(prediction, each)]
+
+
+def _version(name: str) -> str | None:
+    return name.rpartition("@")[2] if "@" in name else None
 
 
 def _symbols(name: str, predictions: Sequence[Prediction]) -> list[str]:
@@ -107,7 +110,7 @@ def _hypothetical(name: str, kind: str, predictions: Sequence[Prediction]) -> Re
         return
     for each in _symbols(name, predictions) or [name.partition("@")[0]]:
         having = (s for s in predictions if any(each in _symbols_of(obj.elf) for obj in s.objects))
-        yield from by_dlsym(next(having, predictions[0]), each)
+        yield from by_dlsym(next(having, predictions[0]), each, _version(name))
 
 
 def _assembled(

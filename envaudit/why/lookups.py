@@ -8,8 +8,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from ..canary.demangle import demangle
-from ..elf import ElfError
+from ..elf import ElfError, Symbol
 from ..linker import Attempt, Binding, Failure, Later, Linker, Loaded, Process, later_opens
+from ..linker.binding import look_up
 from ..report.records import Open
 from ..report.why import Link, Lookup, Loser, Visit
 
@@ -193,12 +194,17 @@ def symbol_lookups(prediction: Prediction, name: str, version: str | None) -> Re
         yield from _explain_binding(prediction, prediction.process.binding(user, name), used=True)
 
 
-def by_dlsym(prediction: Prediction, name: str) -> Results:
-    """What `dlsym` would give to the file that was opened last, or else to the program."""
+def by_dlsym(prediction: Prediction, name: str, version: str | None) -> Results:
+    """What `dlsym` or `dlvsym` would give to the file that was opened last, or else to the program."""
     process = prediction.process
     own = [opened for opened in process.opened[: len(process.opened) - len(prediction.later)] if opened.group]
     asker = own[-1].group[0] if own else process.program or process.global_scope[0]
-    yield from _explain_binding(prediction, process.binding(asker, name), used=False)
+    if version:
+        found = look_up(process.scope(asker, late=True), name, version) or (None, None)
+        binding = Binding(asker, Symbol(name, version, defined=False), *found)
+    else:
+        binding = process.binding(asker, name)
+    yield from _explain_binding(prediction, binding, used=False)
 
 
 def _refers(obj: Loaded, name: str, version: str | None) -> bool:
@@ -255,7 +261,7 @@ def _binding_reason(
     prediction: Prediction, binding: Binding, visits: tuple[Visit, ...], *, used: bool
 ) -> str:
     user, symbol, provider, definition = binding
-    start = "" if used else "nothing is known to ask for it; for dlsym, "
+    start = "" if used else f"nothing is known to ask for it; for {'dlvsym' if symbol.version else 'dlsym'}, "
     if provider is None or definition is None:
         if symbol.weak:
             return "no file in the scope defines it, and since the reference is weak it is null"

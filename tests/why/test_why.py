@@ -120,6 +120,8 @@ def test_another_version_of_a_symbol_is_passed_over(tmp_path, monkeypatch):
     found = why("value@V1", app)
     assert (status(app), found.provider) == (1, str(libraries[0]))
     assert found.losers[0].reason == "it has it only in V2"
+    # No file asks for these versions.
+    assert [why(name, app).provider for name in ("value@V2", "value@V3")] == [str(libraries[1]), None]
 
 
 def test_a_winner_that_is_too_old_is_said_to_be(tmp_path, monkeypatch):
