@@ -36,7 +36,6 @@ class Match:
     """Each distinct line that matched, with the number of its first occurrence."""
     variables: tuple[str, ...] = ()
     """Those of the cause's variables that are set here, or that the log names."""
-
     upheld: bool = False
     """Whether the log goes on to a failure that this cause brings on."""
 
