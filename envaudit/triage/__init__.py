@@ -28,7 +28,7 @@ class Match:
 
     cause: Cause
     best: list[Hit]
-    """The first of the hits that weigh most."""
+    """The first of the hits that weigh most, from the one that ended the program if there is one."""
     places: list[int] = field(default_factory=list)
     """The line of each hit that weighs most."""
     signatures: set[Signature] = field(default_factory=set)
@@ -87,7 +87,9 @@ def match_log(raw: bytes) -> list[Match]:
             match.best, match.places = [hit], []
         if hit.rank == match.best[0].rank:
             match.places.append(hit.lines[0][0])
-            if hit not in match.best and len(match.best) < _MOST_CONTEXTS:
+            if hit.fatal and not match.best[0].fatal:
+                match.best = [hit]
+            elif hit not in match.best and len(match.best) < _MOST_CONTEXTS:
                 match.best.append(hit)
         # A later signature still gets to show its line, so that the one which decided the rank is there.
         if len(match.lines) < _MOST_LINES or hit.signature not in match.signatures:
@@ -97,11 +99,25 @@ def match_log(raw: bytes) -> list[Match]:
     # Loose words are for logs in which no message is known.
     known = [m for m in found.values() if not all(signature.beside for signature in m.signatures)]
     matches = known if any(match.best[0].weight > HINT for match in known) else list(found.values())
+    for match in [match for match in matches if any(_outlived(match, other) for other in matches)]:
+        match.best = [replace(hit, weight=HINT, level=Level.WARNING) for hit in match.best]
     for match in matches:
         match.variables = tuple(
             name for name in match.cause.unset if name in os.environ or name.encode() in raw
         )
     return _roots_first(sorted(matches, key=_likelihood, reverse=True))
+
+
+def _outlived(match: Match, later: Match) -> bool:
+    """Whether the program got over this error, since it went on to die of something else."""
+    hit, end = match.best[0], later.best[0]
+    if hit.fatal or not end.fatal or max(match.places) >= end.lines[0][0]:
+        return False
+    if later.cause.id in match.cause.explains or end.signature.beside or end.doubtful:
+        return False
+    if end.weight == HINT and later.cause.catch_all:
+        return False
+    return not later.cause.graphical and (match.cause.graphical or match.cause.severity == "warning")
 
 
 def _roots_first(matches: list[Match]) -> list[Match]:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from .table import Cause, Passage, Phrases, Signature, Span, phrases, squeeze
-from .weighing import HINT, SPECIFIC, Level, is_source_code, level_of, weight, went_on
+from .weighing import HINT, SPECIFIC, Level, is_exception, is_source_code, level_of, weight, went_on
 
 # Small enough to stay in the processor's cache while each anchor is looked for.
 _BLOCK = 512 << 10
@@ -43,6 +43,8 @@ class Hit:
     """Those lines, and the few that follow the first."""
     doubtful: bool
     """Whether the line is source code, or one that healthy programs print too."""
+    fatal: bool
+    """Whether the line says that the program ended: an exception, a panic or a signal."""
 
     @property
     def rank(self) -> tuple[int, Level]:
@@ -126,7 +128,8 @@ class _Block(Passage):
             return None
         quotes = tuple(map(self.quote, (span, *support)))
         context = "\n".join([*(text for _, text in quotes), sequel])
-        return Hit(cause, signature, quotes, worth, level, context, doubtful)
+        fatal = level is Level.ERROR and (is_exception(quotes[0][1]) or self._holds_any(lines, "@failure"))
+        return Hit(cause, signature, quotes, worth, level, context, doubtful, fatal)
 
     def lines_of(self, span: Span) -> range:
         """Indices into `_starts`."""

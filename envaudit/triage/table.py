@@ -227,6 +227,11 @@ class Cause:
     signatures: tuple[Signature, ...]
 
     @property
+    def graphical(self) -> bool:
+        """Whether it concerns drawing or video, where programs try one way after another."""
+        return self.probes[0] in ("egl", "glx", "vulkan", "vaapi")
+
+    @property
     def scan(self) -> str:
         return f"envaudit scan --only {','.join(self.probes)} {self.target}".rstrip()
 

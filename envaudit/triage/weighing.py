@@ -30,6 +30,11 @@ _STATEMENT = re.compile(
     # Python shows the statement below its place, and further in.
     r"""|(?<![^\r\n])( *)File "[^\r\n]+, line \d+[^\r\n]*[\r\n]+\1  [^\r\n]*\Z"""
 )
+_EXCEPTION = re.compile(r"[a-z](?:Error|Exception): |\bwhat\(\): |\bFATAL\b")
+
+
+def is_exception(line: str) -> bool:
+    return bool(_EXCEPTION.search(line))
 
 
 def is_source_code(before: str) -> bool:

@@ -105,6 +105,10 @@ def test_a_line_goes_to_the_most_specific_cause_and_other_lines_keep_theirs():
         "WARNING: libcublas.so.11: cannot open shared object file",
         "Cannot load libcuda.so.1",
         "No protocol specified",
+        "libGL error: No matching fbConfigs or visuals found",
+        "libva error: /usr/lib/dri/iHD_drv_video.so init failed",
+        "vulkan: No DRI3 support detected - required for presentation",
+        "ERROR: ld.so: object 'libgone.so' from LD_PRELOAD cannot be preloaded: ignored.",
         "glfw/__init__.py:914: GLFWError: (65550) b'X11: The DISPLAY environment variable is missing'",
         "/env/compiler_compat/ld: /cuda/lib64/libcufile.so: undefined reference to `dlvsym'",
         "[7:7:ERROR:vaapi_wrapper.cc(541)] vaInitialize failed: unknown libva error",
@@ -149,6 +153,25 @@ def test_an_attempt_that_routine_logging_follows_does_not_outrank_a_later_error(
     attempt, error = b"libcapture.so: cannot open shared object file\n", b"error: Failed to initialize EGL\n"
     assert names(attempt + b"info: no capture cards\n" + error) == ["egl-no-vendor", "missing-library"]
     assert names(attempt + error) == ["missing-library", "egl-no-vendor"]
+
+
+@pytest.mark.parametrize(
+    "later",
+    [
+        "RuntimeError: Failed to initialize EGL",
+        "RuntimeError: No XPU devices are available",
+        "libcapture.so: cannot open shared object file",
+    ],
+)
+def test_a_graphics_error_stays_first_unless_something_unrelated_ends_the_program(later):
+    first = match_log(f"failed to open /dev/dri/renderD128: Permission denied\n{later}".encode())[0]
+    assert (first.cause.id, first.closeness) == ("triage.render-node-access", "specific")
+
+
+def test_of_two_lines_with_one_cause_the_fatal_one_is_explained():
+    log = b"libudev.so.0: cannot open shared object\nImportError: libsolver.so.2: cannot open shared object"
+    (match,) = match_log(log)
+    assert "libsolver.so.2" in match.finding().cause
 
 
 def test_a_cause_is_placed_by_its_weightiest_line():
