@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Generic, TypeVar
 
 from .lab import Lab, hung_on_gpu, side_by_side
@@ -97,11 +98,19 @@ class Survey(Generic[T]):
         shorter = self._cut_short(whole, member)
         return shorter != whole and self._lab.run(shorter).passed
 
-    def explore(self, *, likely: Iterable[tuple[T, T]] = (), every_pair: bool = False) -> None:
+    def explore(
+        self,
+        *,
+        likely: Iterable[tuple[T, T]] = (),
+        sure: Iterable[tuple[T, T]] = (),
+        every_pair: bool = False,
+    ) -> None:
         """Go on until each pair has passed in both orders or is part of a conflict.
 
-        The `likely` pairs go first, since a conflict that is known beforehand need not be minimised.
+        The `likely` pairs go first, since a conflict that is known beforehand need not be minimised. Those
+        that are `sure` to fail may well do so as they start, and are first tried only that far.
         """
+        self.conflicts += filter(None, side_by_side(self._conflict_at_start, filter(self._is_open, sure)))
         self._try_all(likely)
         unsettled = list(itertools.combinations(self.working, 2))
         while unsettled := [pair for pair in unsettled if not self._settled(pair)]:
@@ -159,9 +168,24 @@ class Survey(Generic[T]):
         if hung or hung_on_gpu(self.canary(members), self._lab.run(self.canary(members))):
             controls = [self.canary([member]) for member in members]
             return Conflict(members, self._lab.prove(self.canary(members), *controls), None)
-        controls = [self.canary(rest) for rest in itertools.combinations(members, len(members) - 1)]
-        backwards = self.canary(members[::-1])
+        return self._proved(members, self.canary)
+
+    def _conflict_at_start(self, pair: tuple[T, ...]) -> Conflict[T] | None:
+        def starting(members: Sequence[T]) -> Canary:
+            return reduce(self._cut_short, self.only_started.intersection(members), self.canary(members))
+
+        trial = starting(pair)
+        if trial.gpu or trial == self.canary(pair) or not self._lab.run(trial).failed:
+            return None
+        return self._proved(pair, starting)
+
+    def _proved(self, members: tuple[T, ...], canary_of: Callable[[Sequence[T]], Canary]) -> Conflict[T]:
+        controls = [canary_of(rest) for rest in itertools.combinations(members, len(members) - 1)]
+        backwards = canary_of(members[::-1])
         side_by_side(self._lab.run, [backwards, *controls])
-        proof, reverse = self._lab.prove(self.canary(members), *controls), self._lab.run(backwards)
+        proof, reverse = self._lab.prove(canary_of(members), *controls), self._lab.run(backwards)
+        if reverse.passed:
+            # Only the whole work shows that this order is safe.
+            reverse = self._lab.run(backwards := self.canary(members[::-1]))
         shown = experiment(backwards.label, "trial" if reverse.failed else "control", [reverse])
         return Conflict(members, replace(proof, experiments=(*proof.experiments, shown)), reverse)

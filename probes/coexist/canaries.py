@@ -22,7 +22,8 @@ def survey_components(
     )
     # The cap keeps the runs of a healthy machine linear in its components.
     first = [hazard.pair for hazard in likely][: len(components)]
-    survey.explore(likely=first, every_pair=audit.options.thorough)
+    sure = [hazard.pair for hazard in likely[: len(components)] if hazard.strong]
+    survey.explore(likely=first, sure=sure, every_pair=audit.options.thorough)
     return survey
 
 

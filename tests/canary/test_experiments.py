@@ -183,7 +183,7 @@ def test_a_gpu_hang_is_neither_repeated_nor_minimised():
     assert runner.runs[conflict.members] == 1
 
 
-def surveyed_after_a_run_of_all(answer):
+def surveyed_after_a_run_of_all(answer, **known):
     """Members are "a", "b" and "c", and a capital is one that is only started."""
 
     def cut_short(whole, member):
@@ -192,7 +192,7 @@ def surveyed_after_a_run_of_all(answer):
     runner = Scripted(lambda names, _: answer(names))
     how = {"cut_short": cut_short, "works_in": lambda _: canary(*"abc")}
     survey = Survey(Lab(runner), "abc", lambda names: canary(*names), **how)
-    survey.explore()
+    survey.explore(**known)
     return survey, {"".join(names) for names in runner.runs}
 
 
@@ -215,3 +215,14 @@ def test_a_conflict_in_the_other_order_is_held_against_whole_runs():
     (conflict,) = survey.conflicts
     assert (conflict.members, conflict.proof.verdict) == (("c", "a"), "confirmed")
     assert runs >= {"a", "b", "c"}
+
+
+@pytest.mark.parametrize(("failing", "built_alone"), [("ABab", False), ("ab", True)])
+def test_a_pair_that_fails_as_it_starts_is_proved_without_its_work(failing, built_alone):
+    survey, runs = surveyed_after_a_run_of_all(
+        lambda names: CRASH if len(names) == 2 and set(names) <= set(failing) else PASS,
+        likely=[("a", "b")],
+        sure=[("a", "b")],
+    )
+    (conflict,) = survey.conflicts
+    assert (conflict.members, conflict.proof.verdict, "a" in runs) == (("a", "b"), "confirmed", built_alone)

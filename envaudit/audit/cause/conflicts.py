@@ -75,7 +75,7 @@ class ConflictCase(Generic[M]):
 
     @property
     def outcome(self) -> Outcome:
-        return self.audit.lab.run(self.canary)
+        return self.conflict.proof.outcome or self.audit.lab.run(self.canary)
 
     @property
     def may_run_again(self) -> bool:
