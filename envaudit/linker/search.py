@@ -39,7 +39,7 @@ class Searcher:
     """The searches of all processes that share a setting. Each is made once."""
 
     def __init__(self, files: Files, cache: Cache, setting: Setting) -> None:
-        self.setting, self.loader, self.cpu = setting, setting.loader, setting.cpu
+        self.loader, self.cpu = setting.loader, setting.cpu
         self._files, self._cache, self._cwd = files, cache, setting.cwd
         self._supposed = dict([setting.supposed] if setting.supposed else [])
         self._subfolders = self.cpu.subfolders(self.loader)
