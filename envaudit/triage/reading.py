@@ -47,6 +47,8 @@ _OTHER_CODES = re.compile(rb"\x1b(?:\][^\a\x1b\n]{0,2000}(?:\a|\x1b\\)|\(B)")
 _BARE_COLOURS = re.compile(rb"\[(?:\d{1,3};){0,8}\d{1,3}m")
 _SPELLED_OUT = re.compile(rb"\\(?:[nrt]|u00[2-7][0-9a-fA-F])")
 _ENTITY = re.compile(rb"&(?:lt|gt|amp|quot|apos|nbsp|#\d{2,4}|#x[0-9a-fA-F]{2,4});")
+# Editors take a name such as libc.so for an address, and make a Markdown link of it.
+_AUTOLINK = re.compile(rb"\[([\w.+-]{1,80})\]\(https?://\1/?\)", re.IGNORECASE)
 _CLOCK = rb"\d\d:\d\d:\d\d(?:[.,]\d{1,9})?(?:Z|[+-]\d\d:?\d\d)?"
 _SYSLOG = rb"(?: [\w.-]{1,64} (?:[\w.@/-]{1,64}\[\d{1,9}\]|kernel):)?"
 # What a logger or a mail program puts before each line, and so into the middle of a wrapped message.
@@ -119,6 +121,8 @@ def _plain(piece: bytes) -> bytes:
             piece = pattern.sub(b"", piece)
     if b"\\" in piece:
         piece = _SPELLED_OUT.sub(_character, piece)
+    if b"](" in piece:
+        piece = _AUTOLINK.sub(rb"\1", piece)
     if b"&" in piece:
         piece = _ENTITY.sub(lambda found: html.unescape(found[0].decode()).replace("\n", " ").encode(), piece)
     if not piece.isascii():

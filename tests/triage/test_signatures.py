@@ -35,6 +35,7 @@ def cut(text, width):
 PASTES = {
     "plain": str.encode,
     "markdown": lambda text: f"It broke:\n\n```console\n{text}\n```\n".replace("_", "\\_").encode(),
+    "links": lambda text: re.sub(r"\w+\.so\b", r"[\g<0>](http://\g<0>/)", text).encode(),
     "colours": each_line(lambda line: re.sub(r"(\w+)", "\x1b[1;31m\\1\x1b[0m", line)),
     "colours-without-escape": each_line(lambda line: re.sub(r"(\w+)", r"[34m\1[0m", line)),
     "crlf": lambda text: text.replace("\n", "\r\n").encode(),
