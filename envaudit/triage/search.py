@@ -129,6 +129,8 @@ class _Block(Passage):
         quotes = tuple(map(self.quote, (span, *support)))
         context = "\n".join([*(text for _, text in quotes), sequel])
         fatal = level is Level.ERROR and (is_exception(quotes[0][1]) or self._holds_any(lines, "@failure"))
+        # A weak lead on a fatal line is a symptom, such as a dead worker, unless it names what is absent.
+        fatal = fatal and (worth > HINT or self._holds_any(lines, "@attempt"))
         return Hit(cause, signature, quotes, worth, level, context, doubtful, fatal)
 
     def lines_of(self, span: Span) -> range:

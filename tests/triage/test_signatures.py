@@ -160,6 +160,7 @@ def test_an_attempt_that_routine_logging_follows_does_not_outrank_a_later_error(
     "later",
     [
         "RuntimeError: Failed to initialize EGL",
+        "RuntimeError: DataLoader worker (pid(s) 25) exited unexpectedly",
         "RuntimeError: No XPU devices are available",
         "libcapture.so: cannot open shared object file",
     ],
