@@ -39,10 +39,11 @@ _ESCAPES = (
     rb"\033",
     b"#033",
     "␛".encode(),
-    "�".encode(),
 )
 # One pattern each, with its first byte: most logs lack that byte, which is far quicker to find out.
 _CODES = [(escape[:1], re.compile(re.escape(escape) + rb"\[[\d;:?]{0,40}[A-Za-z]")) for escape in _ESCAPES]
+# The replacement character stands for any lost byte, such as the no-break space before a tag like [Fatal].
+_CODES.append((b"\xef", re.compile("�".encode() + rb"\[(?:[\d;:?]{1,40}[A-Za-z]|[mK])")))
 _OTHER_CODES = re.compile(rb"\x1b(?:\][^\a\x1b\n]{0,2000}(?:\a|\x1b\\)|\(B)")
 _BARE_COLOURS = re.compile(rb"\[(?:\d{1,3};){0,8}\d{1,3}m")
 _SPELLED_OUT = re.compile(rb"\\(?:[nrt]|u00[2-7][0-9a-fA-F])")
