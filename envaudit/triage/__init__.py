@@ -29,7 +29,7 @@ class Match:
     cause: Cause
     best: list[Hit]
     """The first of the hits that weigh most, from the one that ended the program if there is one."""
-    places: list[int] = field(default_factory=list)
+    places: list[tuple[int, int]] = field(default_factory=list)
     """The line of each hit that weighs most."""
     signatures: set[Signature] = field(default_factory=set)
     lines: dict[str, int] = field(default_factory=dict)
@@ -86,7 +86,7 @@ def match_log(raw: bytes) -> list[Match]:
         if hit.rank > match.best[0].rank:
             match.best, match.places = [hit], []
         if hit.rank == match.best[0].rank:
-            match.places.append(hit.lines[0][0])
+            match.places.append(hit.place)
             if hit.fatal and not match.best[0].fatal:
                 match.best = [hit]
             elif hit not in match.best and len(match.best) < _MOST_CONTEXTS:
@@ -111,7 +111,7 @@ def match_log(raw: bytes) -> list[Match]:
 def _outlived(match: Match, later: Match) -> bool:
     """Whether the program got over this error, since it went on to die of something else."""
     hit, end = match.best[0], later.best[0]
-    if hit.fatal or not end.fatal or max(match.places) >= end.lines[0][0]:
+    if hit.fatal or not end.fatal or max(match.places) >= end.place:
         return False
     if later.cause.id in match.cause.explains or end.signature.beside or end.doubtful:
         return False
@@ -136,9 +136,9 @@ def _roots_first(matches: list[Match]) -> list[Match]:
 def _likelihood(match: Match) -> tuple[int, ...]:
     best = match.best[0]
     # The first error brings on the others, whereas of the warnings the last is nearest to the failure.
-    place = -min(match.places) if best.level is Level.ERROR else max(match.places)
+    place = [-part for part in min(match.places)] if best.level is Level.ERROR else max(match.places)
     # The rest decides between two causes for one line.
-    return *best.rank, place, not match.cause.catch_all, len(best.lines)
+    return *best.rank, *place, not match.cause.catch_all, len(best.lines)
 
 
 def known_causes(output: str, crash: Crash | None = None) -> list[Match]:

@@ -37,6 +37,8 @@ class Hit:
     signature: Signature
     lines: tuple[tuple[int, str], ...]
     """The number and text of the line that matched, and then of those that support it."""
+    place: tuple[int, int]
+    """The number of that line, and what orders the messages that JSON or carriage returns put on one line."""
     weight: int
     level: Level
     context: str
@@ -131,7 +133,7 @@ class _Block(Passage):
         fatal = level is Level.ERROR and (is_exception(quotes[0][1]) or self._holds_any(lines, "@failure"))
         # A weak lead on a fatal line is a symptom, such as a dead worker, unless it names what is absent.
         fatal = fatal and (worth > HINT or self._holds_any(lines, "@attempt"))
-        return Hit(cause, signature, quotes, worth, level, context, doubtful, fatal)
+        return Hit(cause, signature, quotes, (quotes[0][0], lines[0]), worth, level, context, doubtful, fatal)
 
     def lines_of(self, span: Span) -> range:
         """Indices into `_starts`."""
