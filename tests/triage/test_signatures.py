@@ -92,6 +92,12 @@ def test_the_quick_test_for_a_phrase_never_hides_a_match():
                 assert Passage((padding + sample).encode()).find(phrase), (phrase.text, sample)
 
 
+def test_no_phrase_has_a_run_of_wildcards():
+    # Their costs multiply, and make's "***" is three of them.
+    texts = [phrase.text for cause in causes() for s in cause.signatures for phrase in s.any]
+    assert [text for text in texts if re.search(r"\*\*|~~~", text)] == []
+
+
 def test_a_line_goes_to_the_most_specific_cause_and_other_lines_keep_theirs():
     log = b"x: libfoo.so.1: cannot open shared object file\ny: libcuda.so.1: cannot open shared object file\n"
     specific, general = match_log(log)
