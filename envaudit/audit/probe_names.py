@@ -17,6 +17,8 @@ FILE_PROBES = (LINKAGE, *FLOATING_POINT_PROBES)
 """Those that examine any program or library, and so run in every `check`."""
 MANIFEST_PROBES = {"opencl": "OpenCL/vendors/*", "vulkan": "vulkan/*.d/*", "egl": "glvnd/egl_vendor.d/*"}
 """Those of the ICD loaders, each with the pattern of its manifests below /etc or /usr/share."""
+GRAPHICS_PROBES = ("egl", "glx", "vulkan", "vaapi")
+"""Those of drawing and video."""
 FENV_RULES = ("fenv.interposed", "fenv.contract")
 """Those that report a library which takes the place of libm's functions."""
 SPURIOUS_SIGFPE, CHANGED_ON_LOAD = "fpmode.spurious-sigfpe", "fpmode.changed-on-load"

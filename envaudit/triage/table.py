@@ -25,6 +25,7 @@ from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ..audit.probe_names import GRAPHICS_PROBES
 from ..data import read_table
 from ..report.records import Severity
 
@@ -229,7 +230,7 @@ class Cause:
     @property
     def graphical(self) -> bool:
         """Whether it concerns drawing or video, where programs try one way after another."""
-        return self.probes[0] in ("egl", "glx", "vulkan", "vaapi")
+        return self.probes[0] in GRAPHICS_PROBES
 
     @property
     def scan(self) -> str:

@@ -2,6 +2,7 @@ import html
 import json
 import re
 import textwrap
+import zlib
 from pathlib import Path
 
 import pytest
@@ -58,8 +59,8 @@ PASTES = {
 
 @pytest.mark.parametrize("paste", PASTES)
 def test_each_cause_ranks_first_however_it_was_pasted(paste):
-    # Each log is read plain, and in a third of the other forms.
-    logs = KNOWN if paste == "plain" else KNOWN[list(PASTES).index(paste) % 3 :: 3]
+    # Each log is read plain, and in a third of the other forms. Its own text decides which.
+    logs = [log for log in KNOWN if paste == "plain" or zlib.crc32(f"{paste}{log['text']}".encode()) % 3 == 0]
     ranked = [(log, names(PASTES[paste](log["text"]))) for log in logs]
     assert [(log["first"], found) for log, found in ranked if found[:1] != [log["first"]]] == []
 
