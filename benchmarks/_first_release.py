@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import subprocess
 import sys
 import tempfile
@@ -14,7 +15,7 @@ _COMMIT = "c0d9e3b"
 
 
 def first_release() -> tuple[str, ...]:
-    """The words that start it."""
+    """The words that start it. Without a network, ENVAUDIT_FIRST_RELEASE names a venv that holds it."""
 
     def install(prefix: Path) -> None:
         with tempfile.TemporaryDirectory() as sources:
@@ -23,5 +24,6 @@ def first_release() -> tuple[str, ...]:
             subprocess.run([sys.executable, "-m", "venv", prefix], check=True)
             subprocess.run([prefix / "bin/python", "-m", "pip", "install", "--quiet", sources], check=True)
 
+    prefix = os.environ.get("ENVAUDIT_FIRST_RELEASE") or cached("envaudit", [_COMMIT], install, sys.version)
     # Without -I, `-m` would find this checkout in the working folder.
-    return str(cached("envaudit", [_COMMIT], install, sys.version) / "bin/python"), "-I", "-m", "envaudit"
+    return f"{prefix}/bin/python", "-I", "-m", "envaudit"

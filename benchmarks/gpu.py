@@ -1,4 +1,4 @@
-"""Scans of a host with an NVIDIA GPU, beside PyTorch starting and multiplying two matrices.
+"""Scans of a host with an NVIDIA GPU, beside the first release and PyTorch multiplying two matrices.
 
 ENVAUDIT_TORCH_PREFIX names the virtual environment, as for the GPU tests.
 """
@@ -10,6 +10,7 @@ import shutil
 import subprocess
 import sys
 
+from ._first_release import first_release
 from ._measure import ENVAUDIT, Command, compare, machine, meets
 
 _PRODUCT = "import torch; x = torch.ones(32, 32, device='cuda'); (x @ x).sum().item()"
@@ -26,10 +27,11 @@ def main(rounds: int = 3) -> bool:
         "scan VENV": ([prefix], 10),
         "scan --static VENV": (["--static", prefix], 2.5),
         "scan": ([], 8),
-        "scan --only cuda,opencl,fenv": (["--only", "cuda,opencl,fenv"], 5),
     }
     commands = {
-        name: Command([*ENVAUDIT, "scan", "--fail-on", "never", *words]) for name, (words, _) in scans.items()
+        name + release: Command([*program, "scan", "--fail-on", "never", *words])
+        for name, (words, _) in scans.items()
+        for release, program in (("", ENVAUDIT), (", 0.1.0", first_release()))
     }
     peer = Command([f"{prefix}/bin/python", "-B", "-c", _PRODUCT])
     costs = compare({**commands, "a matrix product in PyTorch": peer}, rounds)
