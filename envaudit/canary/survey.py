@@ -122,6 +122,12 @@ class Survey(Generic[T]):
         if every_pair:
             self._try_all(itertools.permutations(self.working, 2))
 
+    def try_given_order(self) -> None:
+        """Try the members together as they were given. Unless that passes, `explore` them."""
+        self._try_all([self.working] if len(self.working) > 1 else [])
+        if not self.passed:
+            self.explore()
+
     def peaceful(
         self, kept: Iterable[T], wanted: Iterable[T], apart_from: Conflict[T] | None = None
     ) -> tuple[T, ...]:

@@ -95,7 +95,7 @@ def _examine(
     if fault := _fault_of_loader(audit, facts):
         yield fault
         return
-    vendors = VendorSurvey(audit, stack, needed=facts.needed)
+    vendors = VendorSurvey(audit, stack)
     surveys, findings = [vendors], _faults_of_members(facts, vendors, explain)
     own = list(own_rules(facts, vendors)) if own_rules else []
     severities = {each.severity for each in (*findings, *own) if isinstance(each, Finding)}
@@ -145,7 +145,11 @@ def _fault_of_loader(audit: Audit, facts: Facts) -> Finding | None:
 
 
 def _faults_of_members(facts: F, survey: VendorSurvey, explain: Explain[F] | None) -> list[Finding]:
-    survey.explore(every_pair=survey.audit.options.thorough)
+    thorough = survey.audit.options.thorough
+    if facts.needed or thorough:
+        survey.explore(every_pair=thorough)
+    else:
+        survey.try_given_order()
     alone = side_by_side(partial(_fault_alone, facts, survey, explain), survey.members)
     return [*filter(None, alone), *side_by_side(partial(_conflict, survey), survey.conflicts)]
 

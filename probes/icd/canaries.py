@@ -142,15 +142,12 @@ def _layer_variables(stack: Stack, wanted: Sequence[Vendor]) -> dict[str, str | 
 class VendorSurvey(Survey[Vendor]):
     """A survey of a stack's vendors with no layer, or of its layers over the vendors `below`."""
 
-    def __init__(
-        self, audit: Audit, stack: Stack, below: Sequence[Vendor] | None = None, *, needed: bool = True
-    ) -> None:
-        """`needed` is false where the target is not known to use the API."""
+    def __init__(self, audit: Audit, stack: Stack, below: Sequence[Vendor] | None = None) -> None:
         self.audit, self.stack, self._below = audit, stack, below
         self.noun = stack.api.noun if below is None else "layer"
         self.members = stack.vendors if below is None else stack.layers
         configured = with_every_kernel(audit, stack) if below is None else None
-        self.lists_only = bool(configured and _says_enough(audit.lab.run(configured), stack, needed=needed))
+        self.lists_only = bool(configured and _is_proved_on_gpu(audit.lab.run(configured), stack))
         """The runs other than the configured one only list devices."""
         named = [member for member in self.members if member.entry.library and stack.loader]
         # A layer may rename or hide devices: that is what some are for.
@@ -241,14 +238,15 @@ def with_every_kernel(audit: Audit, stack: Stack) -> Canary | None:
     return as_configured(audit, stack) if may_spare else None
 
 
-def _says_enough(configured: Outcome, stack: Stack, *, needed: bool) -> bool:
-    """Whether no vendor has to build its kernel in another order than the configured one.
+def _is_proved_on_gpu(configured: Outcome, stack: Stack) -> bool:
+    """Whether the configured run has said all that further builds would, which on a GPU take turns.
 
-    The order matters where two bring a shared LLVM. Elsewhere it is tried unless it costs turns on a GPU.
+    Every vendor must have run its kernel beside the others, and no two may bring a shared LLVM, which is
+    what makes the order of builds matter.
     """
     compilers = [v for v in stack.vendors if any(os.path.basename(p).startswith("libLLVM") for p in v.loads)]
-    spare = not needed or (bool(configured.gpus) and len(compilers) < 2)
-    return configured.passed and "skipped" not in configured.facts and spare
+    all_ran = configured.passed and "skipped" not in configured.facts
+    return all_ran and bool(configured.gpus) and len(compilers) < 2
 
 
 def prove_dropped(survey: VendorSurvey, vendor: Vendor, repairs: Sequence[Vendor]) -> Proof | None:

@@ -83,7 +83,9 @@ def _together(survey: VendorSurvey) -> Iterator[Result]:
     working = [each for each in survey.working if survey.alone[each].devices or not each.entry.layer]
     if len(working) > 1 and not survey.conflicts and not survey.gaps:
         pairs = ", and every ordered pair" if audit.options.thorough else ""
-        pairs += " (the other as far as listing devices)" if survey.lists_only else ""
+        both = survey.working[::-1][:2] in survey.passed
+        pairs += " (the other as far as listing devices)" if survey.lists_only and both else ""
         if survey.partly:
             pairs += f" ({listed(each.label for each in survey.partly)} as far as listing devices)"
-        yield Checked(probe, f"{counted(len(working), survey.noun)} together, in both orders{pairs}", name)
+        orders = "both orders" if both else "the loader's order"
+        yield Checked(probe, f"{counted(len(working), survey.noun)} together, in {orders}{pairs}", name)

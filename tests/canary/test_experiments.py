@@ -226,3 +226,11 @@ def test_a_pair_that_fails_as_it_starts_is_proved_without_its_work(failing, buil
     )
     (conflict,) = survey.conflicts
     assert (conflict.members, conflict.proof.verdict, "a" in runs) == (("a", "b"), "confirmed", built_alone)
+
+
+@pytest.mark.parametrize(("failing", "conflicts"), [(("a", "b"), 1), (("b", "a"), 0)])
+def test_other_orders_are_left_out_on_request_unless_the_given_one_fails(failing, conflicts):
+    runner = Scripted(lambda names, _: CRASH if names == failing else PASS)
+    survey = Survey(Lab(runner), "ab", lambda names: canary(*names))
+    survey.try_given_order()
+    assert (len(survey.conflicts), runner.runs["b", "a"]) == (conflicts, conflicts)
