@@ -44,7 +44,9 @@ PASTES = {
     "utf-16": lambda text: text.encode("utf-16"),
     "utf-16-without-mark": lambda text: text.encode("utf-16-be"),
     "utf-8-with-mark": lambda text: text.encode("utf-8-sig"),
-    "curly-quotes": lambda text: re.sub("[`']", "\u2019", text).replace(" ", "\xa0").encode("cp1252"),
+    "curly-quotes": lambda text: (
+        re.sub("[`']", "\u2019", text).replace(" ", "\xa0").encode("cp1252", "replace")
+    ),
     "json": lambda text: json.dumps({"level": "error", "message": text}).replace("'", "\\u0027").encode(),
     "html": lambda text: html.escape(text).encode(),
     "cut-by-a-terminal": lambda text: "\n".join(cut(text, 37)).encode(),
