@@ -97,7 +97,7 @@ def test_bad_input_is_named(arguments, words):
 
 def test_a_terminal_gets_progress_and_colour_unless_asked_not_to(broken):
     shown = on_a_terminal("scan", *QUICK, broken, env={"NO_COLOR": None})
-    assert (b"Canary " in shown, b"\x1b[1;31m" in shown) == (True, True)
+    assert (b"Ctrl-C" in shown, b"\x1b[1;31m" in shown) == (True, True)
     plain = on_a_terminal("scan", *QUICK, broken, env={"NO_COLOR": "1"})
     assert (b"libgone.so.1" in plain, b"\x1b" in plain) == (True, False)
 
