@@ -46,7 +46,7 @@ _CODES = [(escape[:1], re.compile(re.escape(escape) + rb"\[[\d;:?]{0,40}[A-Za-z]
 _CODES.append((b"\xef", re.compile("�".encode() + rb"\[(?:[\d;:?]{1,40}[A-Za-z]|[mK])")))
 _OTHER_CODES = re.compile(rb"\x1b(?:\][^\a\x1b\n]{0,2000}(?:\a|\x1b\\)|\(B)")
 _BARE_COLOURS = re.compile(rb"\[(?:\d{1,3};){0,8}\d{1,3}m")
-_SPELLED_OUT = re.compile(rb"\\(?:[nrt]|u00[2-7][0-9a-fA-F])")
+_SPELLED_OUT = re.compile(rb"\\(?:[nrt]|u(?!00[01])[0-9a-fA-F]{4})")
 _ENTITY = re.compile(rb"&(?:lt|gt|amp|quot|apos|nbsp|#\d{2,4}|#x[0-9a-fA-F]{2,4});")
 # Editors take a name such as libc.so for an address, and make a Markdown link of it.
 _AUTOLINK = re.compile(rb"\[([\w.+-]{1,80})\]\(https?://\1/?\)", re.IGNORECASE)
@@ -149,7 +149,7 @@ def _character(escape: re.Match[bytes]) -> bytes:
     """The character for a JSON escape. `\\n` becomes a return, which keeps the file's line numbers."""
     if escape[0] == rb"\n":
         return b"\r"
-    return bytes.fromhex(escape[0][4:].decode()) if len(escape[0]) > 2 else b" "
+    return chr(int(escape[0][2:], 16)).encode(errors="replace") if len(escape[0]) > 2 else b" "
 
 
 def prompts(log: bytes) -> str:

@@ -63,6 +63,8 @@ PASTES = {
 def test_each_cause_ranks_first_however_it_was_pasted(paste):
     # Each log is read plain, and in a third of the other forms. Its own text decides which.
     logs = [log for log in KNOWN if paste == "plain" or zlib.crc32(f"{paste}{log['text']}".encode()) % 3 == 0]
+    if paste in ("curly-quotes", "utf-16-without-mark"):  # Neither keeps the words of other scripts.
+        logs = [log for log in logs if not re.search("[\u0400-\u04ff\u3040-\ud7af]", log["text"])]
     ranked = [(log, names(PASTES[paste](log["text"]))) for log in logs]
     assert [(log["first"], found) for log, found in ranked if found[:1] != [log["first"]]] == []
 
