@@ -123,7 +123,7 @@ class Lab:
         return side_by_side(self.run, canaries)
 
     def repeat(self, canary: Canary) -> list[Outcome]:
-        """One run if it does not fail, two if it fails alike twice, and more if it is intermittent.
+        """One run if it does not fail. Otherwise it is run until it is steady, or known to be intermittent.
 
         A repeat that could not be run says nothing, and is left out.
         """

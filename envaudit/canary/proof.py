@@ -39,8 +39,13 @@ def experiment(label: str, role: Role, runs: Sequence[Outcome]) -> Experiment:
 
 
 def is_intermittent(runs: Sequence[Outcome]) -> bool:
-    """Whether a canary that failed was run again, and did not fail in the same way."""
-    return len(runs) > 1 and runs[0].failed and not runs[1].fails_like(runs[0])
+    """Whether a canary that failed was run again, and either passed or never failed twice in the same way.
+
+    One fault may end in several ways: a launcher hangs in its own clean-up, or a bad heap aborts or faults.
+    """
+    if len(runs) < 2 or not runs[0].failed:
+        return False
+    return not all(run.failed for run in runs) or len({run.manner for run in runs}) == len(runs)
 
 
 def got_past(control: Outcome, trial: Outcome) -> bool:
@@ -57,7 +62,7 @@ def doubt_about_failure(runs: Sequence[Outcome], control: Outcome, *, hung_on_gp
     if is_intermittent(runs):
         alike = sum(run.fails_like(first) for run in runs)
         return f"intermittent: it failed this way in {alike} of {len(runs)} runs"
-    if got_past(control, first):
+    if all(got_past(control, run) for run in runs):
         return ""
     if control.kind == "unavailable":
         return f"the control could not be run: {control.detail}"

@@ -106,17 +106,17 @@ def obstacles(report: Report) -> list[str]:
     clauses += [gap.reason for gap in blocking if gap.subject != UNFINISHED]
     clauses += [f"the {failure.probe} probe failed" for failure in report.failures]
     if not report.run:
-        clauses += [f"{label} crashes in some runs only" for label in _intermittent_crashes(report)]
+        clauses += [f"{label} fails in some runs only" for label in _intermittent_failures(report)]
     if report.fleet and report.fleet.failed:
         clauses.append(f"{counted(len(report.fleet.failed), 'host')} without a report")
     return list(dict.fromkeys(clauses))
 
 
-def _intermittent_crashes(report: Report) -> list[str]:
-    """The labels of the trials that crashed, but not steadily enough for a verdict. That is no pass."""
+def _intermittent_failures(report: Report) -> list[str]:
+    """The labels of the trials that failed, but not steadily enough for a verdict. That is no pass."""
     errors = (f for f in report.findings if (f.severity, f.verdict, f.waiver) == ("error", "suspected", None))
     trials = (each for finding in errors for each in finding.experiments if each.role == "trial")
-    return [trial.label for trial in trials if trial.outcome == "signal" and trial.intermittent]
+    return [trial.label for trial in trials if trial.intermittent]
 
 
 def _examined(report: Report) -> set[str | None]:

@@ -39,6 +39,17 @@ def test_failures_that_one_variable_causes_are_one_finding(tmp_path):
     assert changes(finding) == [{("unset-variable", "OMP_A")}]
 
 
+def test_a_failure_that_sometimes_hangs_is_confirmed_with_its_cause(tmp_path):
+    """Open MPI's launcher does so in its own clean-up."""
+    once = f'if (!mkdir("{tmp_path}/hung", 0700)) pause()'
+    top = "#include <sys/stat.h>\n#include <unistd.h>"
+    vendor = c_vendor(tmp_path, "one", top=top, build=f'if (getenv("OMP_A")) {{ {once}; abort(); }}')
+    env = using(vendor_folder(tmp_path / "vendors", one=vendor), OMP_A="1", OMP_B="1")
+    (finding,) = scan(env, "--timeout", 6).alarms
+    assert (finding["verdict"], changes(finding)[0]) == ("confirmed", {("unset-variable", "OMP_A")})
+    assert [each["runs"] for each in finding["experiments"] if each["role"] == "trial"] == [3]
+
+
 def test_failures_with_a_variable_each_stay_apart(tmp_path):
     env = vendors(tmp_path, one='if (getenv("OMP_A")) abort()', two='if (getenv("OMP_B")) abort()')
     findings = scan({**env, "OMP_A": "1", "OMP_B": "1"}).alarms

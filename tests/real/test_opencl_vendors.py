@@ -136,10 +136,11 @@ def test_thorough_finds_a_pair_that_a_third_vendor_masks(scan, vendor):
     assert (finding["key"], finding["severity"]) == ("opencl.vendor-conflict:a+b", "warning")
 
 
-def test_an_intermittent_crash_is_suspected_and_is_no_pass(scan, vendor, tmp_path):
+@pytest.mark.parametrize("failure", [CRASH, "_exit(3);"])
+def test_an_intermittent_failure_is_suspected_and_is_no_pass(scan, vendor, tmp_path, failure):
     counter = tmp_path / "runs"
-    first_only = f'if (!mkdir("{counter}", 0700)) {CRASH}'
-    answer = scan(vendor("flaky", top="#include <sys/stat.h>", build=first_only))
+    first_only = f'if (!mkdir("{counter}", 0700)) {failure}'
+    answer = scan(vendor("flaky", top="#include <sys/stat.h>\n#include <unistd.h>", build=first_only))
     (finding,) = answer.alarms
     assert (answer.status, finding["verdict"]) == (2, "suspected")
     assert "1 of 5 runs" in finding["caveat"]
@@ -149,7 +150,8 @@ def test_a_crash_that_spares_the_first_run_is_no_pass(scan, tmp_path):
     later = f'__attribute__((constructor)) void start(void) {{ if (mkdir("{tmp_path}/ran", 0700)) {CRASH}; }}'
     answer = scan(cc.library(tmp_path / "lib/liblate.so", f"#include <sys/stat.h>\n{later}\n{NO_PLATFORM}"))
     (finding,) = answer.alarms
-    assert (answer.status, finding["severity"], finding["verdict"]) == (2, "error", "suspected")
+    (trial,) = (each for each in finding["experiments"] if each["role"] == "trial")
+    assert (answer.status, finding["severity"], trial["outcome"]) == (1, "error", "signal")
 
 
 def test_a_captured_soname_is_named_and_cured_by_the_newer_copy(scan, vendor, tmp_path):

@@ -220,7 +220,7 @@ class _Failure:
         return self._cause_among(needed, "", cures) if cures else None
 
     def _leads(self, names: Sequence[str]) -> list[str]:
-        """The variables whose first word the failure's text has, as "NCCL error" has for NCCL_DEBUG.
+        """The variables whose value or first word the failure's text has, as "NCCL error" for NCCL_DEBUG.
 
         The one with the greatest share of its words in the text comes first. The message counts double.
         """
@@ -234,7 +234,9 @@ class _Failure:
         def weight(name: str) -> float:
             return sum((word in message) + (word in output) for word in words[name]) / len(words[name])
 
-        return sorted((name for name in words if words[name][0] in output), key=weight, reverse=True)
+        env = self.target.scenario.env
+        spoken_of = (name for name in words if output & {words[name][0], env.get(name, "").lower()})
+        return sorted(spoken_of, key=weight, reverse=True)
 
     def _pool(self, names: Sequence[str]) -> list[Candidate]:
         scenario, own = self.trial.scenario, self.target.scenario.env
@@ -251,7 +253,11 @@ class _Failure:
 
     def _attempt(self, absent: Absent) -> Attempt:
         outcome = self._without(absent)
-        return Attempt(self.trial.is_cured(self.audit.lab, outcome), outcome.manner, bool(outcome.crash))
+        # What fails at a step often hangs there in some runs, and that is no other failure to search for.
+        hangs = "timeout" in (outcome.kind, self.outcome.kind)
+        alike = hangs and outcome.failed and outcome.stage == self.outcome.stage
+        manner = (self.outcome if alike else outcome).manner
+        return Attempt(self.trial.is_cured(self.audit.lab, outcome), manner, bool(outcome.crash))
 
     def _stands_in_the_way(self, candidate: Candidate) -> bool:
         """Whether without the setting the work gets past this failure, and meets another."""

@@ -134,4 +134,4 @@ class Experiment:
     """The end of what a failed process printed."""
     recipe: Recipe | None = None
     intermittent: bool = False
-    """It failed, and its second run did not fail in the same way."""
+    """It failed, and then passed in another run or never failed twice in the same way."""
