@@ -10,7 +10,8 @@ wrapped, quoted or escaped. Every wildcard is bounded, which keeps the search li
     ~      up to 24 characters: the rest of a name
     *      up to 200 characters: a path, or a few words
 
-A colon at the very end has to be there, which tells a message from a sentence about it.
+A colon at the very end has to be there, which tells a message from a sentence about it. So has one before a
+quoted name, in a match that spans lines: "No such file or directory: 'cmake'" is not in front of "CMake Error".
 """
 
 from __future__ import annotations
@@ -151,8 +152,13 @@ class Passage:
             # The pattern stops as early as it can, such as after "torch" in "{torch|torchvision}".
             for end in range(first_end, min(first_end + _REST, len(self._squeezed)) + 1):
                 if self._ends(phrase, end) and phrase.pattern.fullmatch(self._squeezed, start, end):
-                    yield start, end
+                    if not self._joins_two_messages(phrase, start, end):
+                        yield start, end
                     break
+
+    def _joins_two_messages(self, phrase: Phrase, start: int, end: int) -> bool:
+        said = self.text[self.offsets[start] : self.offsets[end - 1]]
+        return ": '" in phrase.text and len(said.splitlines()) > 1 and b":" not in said
 
     def _ends(self, phrase: Phrase, end: int) -> bool:
         after = self.offsets[end - 1] + 1
