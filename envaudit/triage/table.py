@@ -10,8 +10,9 @@ wrapped, quoted or escaped. Every wildcard is bounded, which keeps the search li
     ~      up to 24 characters: the rest of a name
     *      up to 200 characters: a path, or a few words
 
-A colon at the very end has to be there, which tells a message from a sentence about it. So has one before a
-quoted name, in a match that spans lines: "No such file or directory: 'cmake'" is not in front of "CMake Error".
+A colon at the very end has to be there, which tells a message from a sentence about it. So does one
+before a quoted name if the match spans lines, or "No such file or directory: 'cmake'" would match any such
+line that "CMake Error" follows.
 """
 
 from __future__ import annotations
