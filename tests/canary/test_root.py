@@ -113,3 +113,11 @@ def test_under_sudo_canaries_run_as_the_invoking_user(public):
     groups = os.getgrouplist(user.pw_name, user.pw_gid)
     assert outcome.facts["who"] == [[NOBODY] * 3, [user.pw_gid] * 3, groups, user.pw_dir]
     assert outcome.crash.frames
+
+
+def test_the_guard_leaves_a_librarys_signals_as_they_are(public):
+    # A breakpoint in `dlopen`, as `run` sets them, would make the kernel reset this signal.
+    source = """#include <dlfcn.h>
+    #include <signal.h>
+    int work(void) { signal(SIGTRAP, SIG_IGN); dlopen("libresolv.so.2", RTLD_NOW); return raise(SIGTRAP); }"""
+    assert run(calling(library(public / "libtrap.so", source, "-ldl"))).passed

@@ -19,6 +19,7 @@ class Launch:
         prepare: Callable[[bool], None],
         *,
         trace: bool = True,
+        log_syscalls: bool = True,
     ) -> None:
         """`prepare` is told whether the child is traced."""
         gate, self._gate = os.pipe()
@@ -40,7 +41,7 @@ class Launch:
                 os._exit(127)
         os.close(gate)
         os.close(errors)
-        self.tracer = Tracer(self.pid, trace)
+        self.tracer = Tracer(self.pid, trace, log_syscalls)
 
     def release(self) -> None:
         os.write(self._gate, b"%d" % self.tracer.attached)

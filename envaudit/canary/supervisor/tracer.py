@@ -55,9 +55,12 @@ def _kind(death: Death) -> tuple[bool, bool, bool]:
 
 
 class Tracer:
-    def __init__(self, pid: int, attach: bool) -> None:
-        """Once attached, the whole family is killed if this process ends."""
-        self.pid = pid
+    def __init__(self, pid: int, attach: bool, log_syscalls: bool) -> None:
+        """Once attached, the whole family is killed if this process ends.
+
+        Without `log_syscalls`, it passes over the stops that root's guard asks for, and sets no breakpoint.
+        """
+        self.pid, self._logs = pid, log_syscalls
         options = system.FOLLOW_FAMILY | system.TRACE_SYSGOOD | system.TRACE_SECCOMP | system.EXIT_KILL
         self.attached = attach and system.ptrace(system.SEIZE, pid, 0, options)
         self.lending = lending.Lending(options)
@@ -86,7 +89,7 @@ class Tracer:
             self._note_exit(tid, system.event_message(tid))
             self._syscall_log.forget(tid)
         elif event == system.EVENT_SECCOMP:
-            request = self._at_call(tid)
+            request = self._at_call(tid) if self._logs else request
         elif event == system.EVENT_EXEC:
             self._syscall_log.forget(tid)
             self._handled.pop(tid, None)

@@ -84,7 +84,8 @@ class Watch:
         self._refusal = ""
         self._gate = os.pipe()
         self._needs_turn = "gate_descriptor" in job
-        self._launch = Launch(job["argv"], job["env"], partial(_prepare, job, output, replies, self._gate[0]))
+        prepare = partial(_prepare, job, output, replies, self._gate[0])
+        self._launch = Launch(job["argv"], job["env"], prepare, log_syscalls=job["log_syscalls"])
         os.close(output)
         os.close(replies)
 
