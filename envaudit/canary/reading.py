@@ -89,27 +89,27 @@ def outcome_of(result: Result, root: Root, limit: float) -> Outcome:
     )
 
 
-def clues_to_files(result: Result, outcome: Outcome) -> str:
-    """Text that may name a file which a failed canary could not open.
+def clues_to_files(result: Result, outcome: Outcome) -> list[str]:
+    """Texts that may name a file which a failed canary could not open.
 
-    It is the driver's answer, the output, and the file names in the library that crashed, since one that does
-    not check `fopen` says nothing.
+    They are the driver's answer, the output, and the file names in the library that crashed, since one that
+    does not check `fopen` says nothing.
     """
     answer = read_replies(result["replies"]).answer or {}
     clues = [str(answer.get("detail", "")), os.fsdecode(result["output"])]
     if outcome.crash and (frame := telling_frame(outcome.crash)) and frame.library:
-        clues += _file_names_in(frame.library, identity(frame.library))
-    return "\n".join(clues)
+        clues.append(_file_names_in(frame.library, identity(frame.library)))
+    return clues
 
 
 @lru_cache(maxsize=8)
-def _file_names_in(library: str, _cache_key: object) -> list[str]:
+def _file_names_in(library: str, _cache_key: object) -> str:
     try:
         pieces = itertools.islice(ElfFile(library).read_only_data(_LONGEST_NAME), _MOST_PIECES)
         texts = [p[max(m.end() - _LONGEST_NAME, 0) : m.end()] for p in pieces for m in _SUFFIX.finditer(p)]
-        return [os.fsdecode(name) for name in {text[len(text.rstrip(_IN_NAMES)) :] for text in texts}]
+        return os.fsdecode(b"\n".join({text[len(text.rstrip(_IN_NAMES)) :] for text in texts}))
     except (ElfError, OSError):
-        return []
+        return ""
 
 
 def _own_death(result: Result, root: Root) -> Death | None:

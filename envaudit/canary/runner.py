@@ -177,8 +177,8 @@ class Runner:
             self._remove_openmp_mark(result["pid"])
             log = read_logs(workspace.logs)
             outcome = outcome_of(_with_user_paths(result, top), self._root, job["seconds"])
-            clues = clues_to_files(result, outcome) if outcome.failed and self._root.live else ""
-            missed = workdir.missed(top, cwd, os.fsdecode(log), clues) if self._root.live else []
+            clues = clues_to_files(result, outcome) if outcome.failed and self._root.live else []
+            missed = workdir.missed(top, cwd, os.fsdecode(log), *clues) if self._root.live else []
             if outcome.failed and workspace.is_full():
                 raise NotRunError(f"the temporary folder {workspace.path.parent} is full")
         finally:

@@ -7,6 +7,7 @@ those of the Linux Standard Base ("Exception Frames") and of DWARF 5, section 6.
 from __future__ import annotations
 
 import bisect
+import functools
 import operator
 import struct
 from collections.abc import Callable, Mapping
@@ -216,8 +217,9 @@ class _Cie(NamedTuple):
     instructions: Cursor
 
 
+@functools.lru_cache(1024)
 def row_at(elf: ElfFile, address: int) -> Row | None:
-    """The unwind rules at an address, or None if the file has no usable entry for it."""
+    """The unwind rules at an address, or None if the file has no usable entry. Callers must not change it."""
     try:
         entry = _entry(elf, _find(elf, address))
         cie = _read_cie(_entry(elf, entry.address - entry.number(4)))

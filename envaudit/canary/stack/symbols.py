@@ -22,28 +22,43 @@ from ...host.root import Root
 
 _SYMBOL = struct.Struct("<IBBHQQ")
 _CODE_TYPES = (0, 2, 10)  # STT_NOTYPE, as in hand-written assembly; STT_FUNC; STT_GNU_IFUNC
+# How far back to look for a function that encloses others, or has aliases.
+_MOST_NESTED = 16
 _LARGEST_TABLE = 256 << 20
 # pyelftools reads debug sections whole, and decodes about a megabyte of them in a second.
 _LARGEST_DEBUG_INFO = 16 << 20
 
 
 class _Table(NamedTuple):
-    functions: list[tuple[int, int, int]]
-    """Address, size and the offset of the name, sorted."""
+    symbols: bytes
+    starts: list[int]
+    order: list[int]
+    """The indices of the symbols, by their `starts`."""
     names: bytes
 
+    def functions_up_to(self, address: int) -> Iterator[tuple[int, int, int]]:
+        """The start, size and name offset of each function that starts no later, the nearest first."""
+        for position in reversed(
+            range(bisect.bisect_right(self.order, address, key=self.starts.__getitem__))
+        ):
+            row = _SYMBOL.unpack_from(self.symbols, _SYMBOL.size * self.order[position])
+            name, info, _, home, start, size = row
+            if home and size and info & 0xF in _CODE_TYPES:
+                yield start, size, name
 
+
+@lru_cache(maxsize=1024)
 def symbol_at(root: Root, elf: ElfFile, address: int) -> tuple[str, int] | None:
     """The function that holds the address, and its start. Never the mere nearest one."""
     found = []
     for path in _files(root, elf):
-        for functions, names in _tables(path, identity(path)):
-            end = bisect.bisect_right(functions, (address + 1,))
-            for start, size, at in functions[max(end - 16, 0) : end]:
+        for table in _tables(path, identity(path)):
+            names = table.names
+            for start, size, at in itertools.islice(table.functions_up_to(address), _MOST_NESTED):
                 if address < start + size and (name := names[at : names.find(b"\0", at)].partition(b"@")[0]):
                     found.append((os.fsdecode(name), start))
     # Of several names for one function, the public one has the fewest underscores.
-    return min(found, key=lambda f: (-f[1], len(f[0]) - len(f[0].lstrip("_")), len(f[0])), default=None)
+    return min(found, key=lambda f: (-f[1], len(f[0]) - len(f[0].lstrip("_")), len(f[0]), f[0]), default=None)
 
 
 def lines_at(elf: ElfFile, addresses: Collection[int]) -> dict[int, str]:
@@ -95,12 +110,10 @@ def _read_tables(file: BinaryIO, nested: bool = False) -> Iterator[_Table]:
         section = elf.get_section(index)
         if section["sh_type"] in ("SHT_SYMTAB", "SHT_DYNSYM"):
             # Only the table's place comes from pyelftools: an object for each symbol would take seconds.
-            functions = sorted(
-                (value, length, name)
-                for name, info, _, home, value, length in _SYMBOL.iter_unpack(data(section))
-                if home and length and info & 0xF in _CODE_TYPES
-            )
-            yield _Table(functions, data(section.stringtable))
+            symbols = data(section)
+            starts = list(struct.unpack(f"<{len(symbols) // 8}Q", symbols)[1::3])
+            order = sorted(range(len(symbols) // _SYMBOL.size), key=starts.__getitem__)
+            yield _Table(symbols, starts, order, data(section.stringtable))
         elif section.name == ".gnu_debugdata" and not nested:
             inner = lzma.LZMADecompressor(memlimit=_LARGEST_TABLE).decompress(data(section), _LARGEST_TABLE)
             yield from _read_tables(io.BytesIO(inner), nested=True)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import bisect
 import contextlib
+import functools
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping
@@ -11,6 +12,7 @@ from typing import NamedTuple
 
 from ...elf import ElfError, ElfFile
 from ...elf.header import PF_X, PT_LOAD
+from ...files import identity
 from ...host.root import Root
 from ...lazy import dataclass
 from ..supervisor.messages import Snapshot
@@ -72,16 +74,17 @@ BY_REGISTER_SET_SIZE = {216: X86_64, 272: AARCH64}
 
 # A process's address space, from the text of /proc/PID/maps.
 
-_LINE = re.compile(rb"^([0-9a-f]+)-([0-9a-f]+) ..(.). ([0-9a-f]+) \S+ \d+ *(.*)$", re.MULTILINE)
+_CODE = re.compile(rb"^([0-9a-f]+)-([0-9a-f]+) ..x. ([0-9a-f]+) \S+ \d+ *(.*)$", re.MULTILINE)
 _DELETED = " (deleted)"
 # The largest page size in use. A mapping starts up to one page before its segment.
 _PAGE = 64 << 10
 
 
 class Region(NamedTuple):
+    """An executable mapping."""
+
     start: int
     end: int
-    executable: bool
     offset: int
     path: str | None
     deleted: bool
@@ -99,19 +102,19 @@ class Place(NamedTuple):
 class AddressSpace:
     def __init__(self, maps: bytes, root: Root) -> None:
         self.root = root
-        self._regions = sorted((_region(*fields) for fields in _LINE.findall(maps)), key=lambda r: r.start)
+        self._regions = sorted((_region(*fields) for fields in _CODE.findall(maps)), key=lambda r: r.start)
         self._files: dict[str, ElfFile | None] = {}
 
     @property
     def code_files(self) -> list[str]:
         """The programs and libraries, in about the order of loading, since mappings grow downwards."""
         regions = reversed(self._regions)
-        return list(dict.fromkeys(r.path for r in regions if r.executable and r.path and not r.deleted))
+        return list(dict.fromkeys(r.path for r in regions if r.path and not r.deleted))
 
     def place(self, address: int) -> Place | None:
         """The mapped file that holds this address, or None if no code is mapped there."""
         index = bisect.bisect_right(self._regions, address, key=lambda region: region.start) - 1
-        if index < 0 or address >= (region := self._regions[index]).end or not region.executable:
+        if index < 0 or address >= (region := self._regions[index]).end:
             return None
         if not region.path:
             return Place(None, None, address)
@@ -127,18 +130,23 @@ class AddressSpace:
     def _elf(self, path: str) -> ElfFile | None:
         if path not in self._files:
             try:
-                self._files[path] = ElfFile(path, self.root.host_path(path))
+                host_path = self.root.host_path(path)
+                self._files[path] = _read(path, host_path, identity(host_path))
             except (ElfError, OSError):
                 self._files[path] = None
         return self._files[path]
 
 
-def _region(start: bytes, end: bytes, execute: bytes, offset: bytes, name: bytes) -> Region:
+@functools.lru_cache(256)
+def _read(path: str, host_path: str, _cache_key: object) -> ElfFile:
+    """One object for each file, so that what is worked out for one crash serves the next."""
+    return ElfFile(path, host_path)
+
+
+def _region(start: bytes, end: bytes, offset: bytes, name: bytes) -> Region:
     text = os.fsdecode(name).replace("\\012", "\n")
     path = text.removesuffix(_DELETED) if text.startswith("/") else None
-    return Region(
-        int(start, 16), int(end, 16), execute == b"x", int(offset, 16), path, text.endswith(_DELETED)
-    )
+    return Region(int(start, 16), int(end, 16), int(offset, 16), path, text.endswith(_DELETED))
 
 
 # The walk.

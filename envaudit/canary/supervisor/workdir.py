@@ -10,6 +10,7 @@ Reproducers carry this file, so it needs only Python 3.8.
 from __future__ import annotations
 
 import contextlib
+import functools
 import itertools
 import os
 import re
@@ -84,14 +85,14 @@ def enter(top: str, cwd: str, wanted: Iterable[str]) -> None:
     os.chdir(top + cwd)
 
 
-def missed(top: str, cwd: str, loader_log: str, clues: str) -> list[str]:
+def missed(top: str, cwd: str, loader_log: str, *clues: str) -> list[str]:
     """The user's paths that a finished canary sought in the stand-in, and that were not there.
 
     `loader_log` is ld.so's under `LD_DEBUG=files,libs`, and any word of `clues` may be a file's name.
     """
     libraries = {*_TRIED.findall(loader_log), *_OPENED_BY_PATH.findall(loader_log)}
     found = set()
-    for name in libraries | _possible_paths(set(_WORD.findall(clues)), cwd):
+    for name in libraries.union(*(_possible_paths(clue, cwd) for clue in clues)):
         stand_in = os.path.join(top + cwd, name)
         if not stand_in.startswith(top + "/") or os.path.exists(stand_in):
             continue
@@ -106,13 +107,18 @@ def missed(top: str, cwd: str, loader_log: str, clues: str) -> list[str]:
     return sorted(found)
 
 
-def _possible_paths(words: set[str], cwd: str) -> set[str]:
+def _possible_paths(text: str, cwd: str) -> list[str]:
     """The words that may name a file. LLVM holds so many that a look for each takes most of a second."""
     try:
-        starts = {"", ".", "..", *map(str.casefold, os.listdir(cwd))}
+        return _words_below(text, frozenset(os.listdir(cwd)))
     except OSError:
-        return words
-    return {word for word in words if word.partition("/")[0].casefold() in starts}
+        return _WORD.findall(text)
+
+
+@functools.lru_cache(16)
+def _words_below(text: str, entries: frozenset[str]) -> list[str]:
+    starts = {"", ".", "..", *map(str.casefold, entries)}
+    return [word for word in _WORD.findall(text) if word.partition("/")[0].casefold() in starts]
 
 
 def _mirror_tree(top: str, start: str, most_entries: int) -> None:
