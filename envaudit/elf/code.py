@@ -14,8 +14,8 @@ _DT_INIT, _DT_INIT_ARRAY, _DT_INIT_ARRAYSZ = 12, 25, 27
 # Version 1, a 4-byte pointer, a 4-byte count, and 4-byte offsets from the header: all that linkers write.
 _SORTED_TABLE = b"\x01\x1b\x03\x3b"
 _LONGEST_FUNCTION, _WITHOUT_TABLE, _LARGEST_TABLE = 1 << 13, 128, 1 << 26
-# x86-64: a call or jump, straight or through a slot.
-BRANCH = re.compile(rb"(?=([\xe8\xe9]|\xff[\x15\x25])(....))", re.DOTALL)
+# x86-64: a call or jump, straight or through a slot. `re` skips ahead only to plain first bytes.
+BRANCH = re.compile(rb"(\xe8|\xe9|\xff[\x15\x25])(?=(....))", re.DOTALL)
 # A stub of the PLT: perhaps endbr64, perhaps the push of mold's layout, then a jump through a slot.
 STUB = re.compile(rb"(?:\xf3\x0f\x1e\xfa)?(?:\x41\xbb....)?\xf2?\xff\x25(....)", re.DOTALL)
 
@@ -69,10 +69,15 @@ class Functions:
             size = min(size, self._base + self._starts[after] - address)
         return self._read(address, max(size, 0))
 
-    def calls(self, address: int, body: bytes) -> Iterator[tuple[int, int, bool]]:
-        """On x86-64, what looks like a call: its offset, where it leads, and whether that is a slot."""
+    def calls(self, address: int, body: bytes, *, slots: bool = True) -> Iterator[tuple[int, int, bool]]:
+        """On x86-64, what looks like a call: its offset, where it leads, and whether that is a slot.
+
+        Without `slots`, those that lead to one may be left out, which saves a read for each.
+        """
         for branch in BRANCH.finditer(body):
             to = address + branch.end(2) + int.from_bytes(branch[2], "little", signed=True)
+            if not (slots or self.starts_at(to)):
+                continue
             if len(branch[1]) == 2:
                 yield branch.start(), to, True
             elif stub := STUB.match(self._read(to, 16)):

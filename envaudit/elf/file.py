@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Container, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Literal
 
@@ -12,7 +12,6 @@ from . import header as ph
 from .code import read_initialisers
 from .header import (
     NT_GNU_BUILD_ID,
-    SHT_NOTE,
     Note,
     Reader,
     Section,
@@ -25,8 +24,6 @@ from .symbols import Exports, Reference, Symbol, Table
 
 Kind = Literal["program", "library", "static", "object", "other"]
 _CHUNK = 4 << 20
-# In a larger string table, a search for a few names takes longer than decoding those that the file imports.
-_QUICKLY_SEARCHED = 1 << 18
 _NO_DYNAMIC = dt.Dynamic({})
 # Where a file with no PT_GNU_STACK is taken to want an executable stack (DEFAULT_STACK_PERMS in glibc).
 _EXECUTABLE_BY_DEFAULT = ("x86_64", "x32", "i386", "arm", "s390x")
@@ -45,7 +42,7 @@ class ElfFile:
             self.header = header = ph.read_header(reader)
             ph.check_complete(reader, header)
             self.interpreter = _interpreter(reader, header)
-            self._may_state_level = ph.may_state_x86_level(reader, header)
+            self._note_areas = ph.nearby_notes(reader, header)
             self._dynamic = dynamic = dt.read_dynamic(reader, header) or _NO_DYNAMIC
             libraries = [(tag, dynamic.string(reader, at)) for tag, at in dynamic.libraries]
             self.soname = dynamic.tag_string(reader, dt.DT_SONAME)
@@ -195,12 +192,14 @@ class ElfFile:
                 found.append(Reference(symbol, index not in not_only_called, copy))
         return tuple(found)
 
-    def unversioned_references(self) -> list[str]:
-        """The names of those `references` that ask for no version, at a fraction of the cost."""
+    def unversioned_references(self, prefixes: Collection[str] = ("",)) -> list[str]:
+        """The names of those `references` that ask for no version, and have one of these prefixes."""
         with self.source.open() as reader:
             table = self._table(reader)
+            if not any(map(table.strings(reader).__contains__, map(os.fsencode, prefixes))):
+                return []
             indices = {index for index, _ in self._relocations(reader) if index}
-            return table.names(reader, table.unversioned(sorted(indices)))
+            return table.names_starting(reader, table.unversioned(sorted(indices)), prefixes)
 
     @cached_property
     def referenced(self) -> Mapping[str, Reference]:
@@ -220,10 +219,12 @@ class ElfFile:
         return self.exports.among(names) if names else set()
 
     def imported_among(self, names: Iterable[str]) -> set[str]:
-        """Those of the names that it imports."""
-        if self._dynamic.strings_size < _QUICKLY_SEARCHED:
-            names = self.mentioned(names)
-        return self.imported_names().intersection(names) if names else set()
+        """Those of the names that it imports. It reads no tables of a file that does not mention them."""
+        if self._symbols is None and not (names := self.mentioned(names)):
+            return set()
+        with self.source.open() as reader:
+            table = self._table(reader)
+            return set(table.names_starting(reader, table.undefined(), (f"{name}\0" for name in names)))
 
     @cached_property
     def initialisers(self) -> tuple[int, ...]:
@@ -260,18 +261,10 @@ class ElfFile:
     @cached_property
     def notes(self) -> tuple[Note, ...]:
         """Those in the program headers, or for a file with no segments, those in its sections."""
-        if self.header.segments:
-            areas = [(s.offset, s.file_size, s.align) for s in self.header.segments if s.type == ph.PT_NOTE]
-        else:
-            areas = [(s.offset, s.size, s.align) for s in self.sections if s.type == SHT_NOTE]
-        notes: list[Note] = []
-        left = self.size
-        with self.source.open() as reader:
-            for offset, size, align in areas:
-                # Tools that move notes leave stale headers behind, and the loader does not mind.
-                if offset + size <= self.size and (left := left - size) >= 0:
-                    notes += parse_notes(reader.read(offset, size), self.header.order, align)
-        return tuple(notes)
+        if (areas := self._note_areas) is None:
+            with self.source.open() as reader:
+                areas = ph.read_note_areas(reader, self.header)
+        return tuple([note for data, align in areas for note in parse_notes(data, self.header.order, align)])
 
     @property
     def build_id(self) -> str | None:
@@ -280,7 +273,8 @@ class ElfFile:
     @cached_property
     def x86_level(self) -> int:
         """The x86-64 level that it says it needs, from 1 (baseline) to 4. Zero if it does not say."""
-        return x86_level(self.notes, self.bits) if self._may_state_level else 0
+        is_x86 = self.machine in ("x86_64", "x32", "i386")
+        return x86_level(self.notes, self.bits) if is_x86 and ph.may_state_x86_level(self._note_areas) else 0
 
     @cached_property
     def sections(self) -> tuple[Section, ...]:

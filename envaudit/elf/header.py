@@ -323,6 +323,8 @@ def read_sections(reader: Reader, header: Header) -> tuple[Section, ...]:
 
 NT_GNU_BUILD_ID, NT_GNU_PROPERTY = 3, 5
 _X86_ISA_NEEDED = 0xC0008002
+NoteAreas = list[tuple[bytes, int]]
+"""The contents of each place that holds notes, with its alignment."""
 
 
 class Note(NamedTuple):
@@ -344,15 +346,30 @@ def parse_notes(data: bytes, order: str, align: int) -> Iterator[Note]:
         at = round_up(start + size, align)
 
 
-def may_state_x86_level(reader: Reader, header: Header) -> bool:
-    """False only if no note does. Notes mostly lie beside the headers, in the block that was just read."""
-    if header.machine not in ("x86_64", "x32", "i386"):
-        return False
+def read_note_areas(reader: Reader, header: Header) -> NoteAreas:
+    """The segments that hold notes, or for a file with no segments, the sections."""
+    if header.segments:
+        places = [(s.offset, s.file_size, s.align) for s in header.segments if s.type == PT_NOTE]
+    else:
+        places = [(s.offset, s.size, s.align) for s in read_sections(reader, header) if s.type == SHT_NOTE]
+    areas, left = [], reader.size
+    for offset, size, align in places:
+        # Tools that move notes leave stale headers behind, and the loader does not mind.
+        if offset + size <= reader.size and (left := left - size) >= 0:
+            areas.append((reader.read(offset, size), align))
+    return areas
+
+
+def nearby_notes(reader: Reader, header: Header) -> NoteAreas | None:
+    """`read_note_areas`, if they lie in the block that was read for the headers, as they mostly do."""
     notes = [segment for segment in header.segments if segment.type == PT_NOTE]
-    end = max([segment.offset + segment.file_size for segment in notes], default=0)
-    if not header.segments or end > min(_BLOCK, reader.size):
-        return True
-    return _X86_ISA_NEEDED.to_bytes(4, "little") in reader.read(0, end)
+    is_near = all(segment.offset + segment.file_size <= _BLOCK for segment in notes)
+    return read_note_areas(reader, header) if header.segments and is_near else None
+
+
+def may_state_x86_level(areas: NoteAreas | None) -> bool:
+    """False only if these are all of a file's notes, and none does."""
+    return areas is None or any(_X86_ISA_NEEDED.to_bytes(4, "little") in data for data, _ in areas)
 
 
 def x86_level(notes: Iterable[Note], bits: int) -> int:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import functools
 import os
+from array import array
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from functools import cached_property
-from itertools import compress, filterfalse
+from itertools import compress, filterfalse, repeat
 from struct import unpack
 from typing import NamedTuple
 
@@ -138,6 +139,7 @@ class Table:
         data = header.read_address(reader, tags.get(dt.DT_SYMTAB, 0), count * size, "the symbol table")
         self._data, self._row = data, size
         self._strings: bytes | None = None
+        self._undefined: Sequence[int] | None = None
         section_at = 6 if wide else 14
         self._low_byte = section_at if header.order == "<" else section_at + 1
         self._offsets = header.column("I", data, 0, size)
@@ -153,10 +155,13 @@ class Table:
         else:
             self.marks = b"\1" * count
 
-    def undefined(self) -> list[int]:
-        # One byte of the section number rules out nearly all that are defined.
-        flags = self._data[self._low_byte :: self._row].translate(_IS_ZERO).rstrip(b"\0")
-        return list(filterfalse(self._sections.__getitem__, compress(range(self.count), flags)))[1:]
+    def undefined(self) -> Sequence[int]:
+        if self._undefined is None:
+            # One byte of the section number rules out nearly all that are defined.
+            flags = self._data[self._low_byte :: self._row].translate(_IS_ZERO).rstrip(b"\0")
+            found = filterfalse(self._sections.__getitem__, compress(range(self.count), flags))
+            self._undefined = array("I", found)[1:]
+        return self._undefined
 
     def required(self) -> list[int]:
         """The undefined symbols that are not weak."""
@@ -201,6 +206,12 @@ class Table:
         if max(indices) >= self.count:
             raise reader.error("damaged: a relocation names a symbol beyond the symbol table")
         return decode_names(reader.path, self.strings(reader), self.name_offsets(indices))
+
+    def names_starting(self, reader: Reader, indices: Iterable[int], starts: Iterable[str]) -> list[str]:
+        """The names of those entries that begin in one of these ways. No other name is decoded."""
+        strings, offsets = self.strings(reader), self.name_offsets(indices)
+        matches = map(strings.startswith, repeat(tuple(map(os.fsencode, starts))), offsets)
+        return decode_names(reader.path, strings, list(compress(offsets, matches)))
 
     def strings(self, reader: Reader, *, keep: bool = False) -> bytes:
         """The string table. It is large, and so is read anew each time until a caller has it kept."""

@@ -126,7 +126,7 @@ def _captured_llvm(first: _Side, then: _Side) -> Signs:
 @lru_cache(256)
 def _capturable(elf: ElfFile) -> list[str]:
     """The LLVM and clang functions that it calls by bare name."""
-    return [name for name in elf.unversioned_references() if name.startswith((_LLVM, _CLANG))]
+    return elf.unversioned_references((_LLVM, _CLANG))
 
 
 def _shared_soname(first: _Side, then: _Side) -> Signs:

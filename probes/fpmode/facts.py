@@ -238,7 +238,9 @@ def _writes(elf: ElfFile, functions: Functions, entries: tuple[int, ...]) -> Ite
     pending, calls = list(depths), []
     own_entries = sum(map(functions.starts_at, entries))
     small = own_entries <= _FEW and elf.size <= _SMALL
-    follow = elf.machine == "x86_64" and own_entries and (small or elf.mentioned(SETTERS[:2]))
+    can_follow = elf.machine == "x86_64" and own_entries
+    setters = elf.mentioned(SETTERS if small else SETTERS[:2]) if can_follow else frozenset()
+    follow = can_follow and (small or setters)
     most = len(entries) + _MOST_FUNCTIONS
     for address in pending:
         body = functions.body(address)
@@ -246,13 +248,13 @@ def _writes(elf: ElfFile, functions: Functions, entries: tuple[int, ...]) -> Ite
         # The C runtime's own entries, _init and frame_dummy, have no unwind record and call nothing.
         if not (follow and functions.starts_at(address)):
             continue
-        for at, to, is_slot in functions.calls(address, body):
+        for at, to, is_slot in functions.calls(address, body, slots=bool(setters)):
             if is_slot:
                 calls.append((to, address, body[max(at - _REACH, 0) : at]))
             elif to not in depths and depths[address] < _DEPTH and len(depths) < most:
                 depths[to] = depths[address] + 1
                 pending.append(to)
-    if calls:
+    if calls and setters:
         slots = {slot: name for name in elf.mentioned(SETTERS) for slot in elf.slots(name)}
         yield from _writes_by_calls(calls, slots)
 

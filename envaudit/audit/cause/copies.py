@@ -48,7 +48,6 @@ class Copies:
     def __init__(self, linker: Linker, target: Target) -> None:
         self.linker, self._target, self._root = linker, target, linker.root
         self._search_folders = functools.lru_cache(1)(_search_folders)
-        self._glob = functools.cache(linker.root.glob)
         self._listing = functools.cache(lambda folder: frozenset(linker.root.listdir(folder)))
 
     def of(self, name: str, process: Process, requester: Loaded | None) -> list[Copy]:
@@ -104,7 +103,7 @@ class Copies:
     def unlinked(self, name: str, process: Process, requester: Loaded | None) -> Copy | None:
         """A file with this SONAME in a searched folder, to which only the link is missing."""
         places = {a.place.folder: a.place for a in reversed(process.candidates("any", requester))}
-        for path in self._searched(f"{glob.escape(name)}.*", process, requester):
+        for path in self._searched(f"{name}.", process, requester):
             if (elf := self.linker.readable(path)) and elf.soname == name and not is_stub(elf):
                 return Copy(elf, path, places.get(os.path.dirname(path)))
         return None
@@ -112,8 +111,8 @@ class Copies:
     def other_releases(self, name: str, process: Process, requester: Loaded | None) -> list[ElfFile]:
         """The same library under other SONAMEs, as an upgrade leaves it."""
         wanted = family(name)
-        paths = self._searched(f"{glob.escape(wanted)}*.so*", process, requester)
-        files = (self.linker.readable(path) for path in paths if family(path) == wanted)
+        paths = (path for path in self._searched(wanted, process, requester) if family(path) == wanted)
+        files = (self.linker.readable(path) for path in paths if ".so" in os.path.basename(path))
         machine = process.loader.machine if process.loader else None
         return [elf for elf in dict.fromkeys(files) if elf and elf.machine == machine and elf.soname != name]
 
@@ -121,10 +120,12 @@ class Copies:
         """The target's own files that answer to this name."""
         return self._scanned.get(name, [])
 
-    def _searched(self, pattern: str, process: Process, requester: Loaded | None) -> Iterator[str]:
+    def _searched(self, start: str, process: Process, requester: Loaded | None) -> Iterator[str]:
+        """The entries of the searched folders whose names begin in this way."""
         folders = [a.place.folder for a in process.candidates("any", requester) if a.place.source != "cache"]
         for folder in dict.fromkeys([*folders, *self.linker.configured_folders]):
-            yield from self._glob(f"{glob.escape(folder)}/{pattern}")
+            names = sorted(name for name in self._listing(folder) if name.startswith(start))
+            yield from (os.path.join(folder, name) for name in names)
 
     def _off_path(self, name: str) -> tuple[str, ...]:
         folders = (*self.linker.configured_folders, *self.linker.customary_folders, *self._bundle_folders)

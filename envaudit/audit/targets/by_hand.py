@@ -10,7 +10,7 @@ from ...elf import ElfError
 from ...host.root import Root
 from ...linker import Linker
 from ..names import family, stem
-from .sources import OPENS_LIBRARIES, sources_of
+from .sources import opens_libraries, sources_of
 
 _SOURCE_LIMIT = 1 << 18
 _MOST_LEVELS = 4
@@ -67,7 +67,7 @@ def _package(sites: Sequence[str], path: str) -> str | None:
 
 def _entries(linker: Linker, package: str, paths: list[str]) -> Iterator[str]:
     texts, loader = sources_of(linker.root, package), linker.loader()
-    if not loader or not any(map(OPENS_LIBRARIES.search, texts)):
+    if not loader or not any(map(opens_libraries, texts)):
         return
     needed = {name for elf in filter(None, map(linker.readable, paths)) for name in elf.needed}
     for path in paths:

@@ -21,7 +21,7 @@ from ...scenario import Open, Scenario
 from ..target import Target
 from .hosts import Hosts
 from .modules import in_interpreter, is_module
-from .sources import OPENS_LIBRARIES
+from .sources import opens_libraries
 
 # Each round loads one more level of dependencies by hand, and real packages need two or three.
 _ROUNDS = 8
@@ -155,7 +155,7 @@ class _Code:
 
     @functools.cached_property
     def opens_libraries(self) -> bool:
-        return any(map(OPENS_LIBRARIES.search, self._texts.values()))
+        return any(map(opens_libraries, self._texts.values()))
 
     @functools.cached_property
     def opens_globally(self) -> bool:

@@ -123,22 +123,24 @@ class Wanted:
 
     def lines_of(self, text: str) -> list[str]:
         """The lines of a table of comma-separated values whose first field may be one of the files."""
-        lines = text.splitlines() if self.may_be_in(text) else []
+        lines = (line.rstrip("\r") for line in self._likely_lines(text))
         return [
             line for line in lines if '"' in line or line.partition(",")[0].rpartition("/")[2] in self.names
         ]
 
     def in_lines(self, text: str, folder: str = "") -> Iterator[str]:
         """The wanted files in a list with one path a line, each relative to `folder`."""
-        if len(self._marks) > _FEW or "" in self._marks:
-            lines = text.split("\n")
-        else:
-            lines = [line for mark in self._marks if mark in text for line in _lines_with(mark, text)]
-        named = [line for line in lines if line.rpartition("/")[2] in self.names]
+        named = [line for line in self._likely_lines(text) if line.rpartition("/")[2] in self.names]
         return filter(None, (self.match(folder + line) for line in named))
 
+    def _likely_lines(self, text: str) -> list[str]:
+        if len(self._marks) > _FEW or "" in self._marks:
+            return text.split("\n")
+        return [line for mark in self._marks if mark in text for line in lines_with(mark, text)]
 
-def _lines_with(mark: str, text: str) -> Iterator[str]:
+
+def lines_with(mark: str, text: str) -> Iterator[str]:
+    """The lines that hold the mark. Where few do, this is much faster than splitting the text."""
     end = 0
     while (at := text.find(mark, end)) >= 0:
         end = text.find("\n", at + 1)

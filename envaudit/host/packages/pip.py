@@ -11,13 +11,14 @@ import os
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 from ...files import checksum
 from ...lazy import dataclass
 from ...report.records import Package
 from ..root import TEXT_LIMIT, Root
-from .metadata import Database, Dependency, PackageInfo, Relation, Wanted
+from .metadata import Database, Dependency, PackageInfo, Relation, Wanted, lines_with
 
 METADATA_SUFFIXES = (".dist-info", ".egg-info")
 # The name and the version come first, and the description after them can be long.
@@ -87,7 +88,7 @@ class Distribution:
 
     def native_files(self) -> list[InstalledFile]:
         """The libraries and extension modules that it installed."""
-        likely = self._files_naming(lambda text: [line for line in text.splitlines() if ".so" in line])
+        likely = self._files_naming(partial(lines_with, ".so"))
         return [file for file in likely if _NATIVE.search(file.path)]
 
     def _files_naming(self, lines_of: Callable[[str], Iterable[str]]) -> Iterator[InstalledFile]:

@@ -59,6 +59,7 @@ def families() -> tuple[Family, ...]:
     return tuple(Family(**fields(row)) for row in table()["family"])
 
 
+@functools.lru_cache(1 << 14)
 def stem_of(name: str | None) -> str | None:
     """The part before ".so" of a SONAME or file name. None if no version follows."""
     match = _SONAME.fullmatch(without_hash(os.path.basename(name or "")))
@@ -67,8 +68,12 @@ def stem_of(name: str | None) -> str | None:
 
 def family_of(name: str | None) -> Family | None:
     """The family whose main library, or one of whose parts, has this name."""
-    stem = stem_of(name)
-    return next((family for family in families() if stem == family.stem or stem in family.parts), None)
+    return _families_by_stem().get(stem_of(name) or "")
+
+
+@functools.cache
+def _families_by_stem() -> dict[str, Family]:
+    return {stem: family for family in reversed(families()) for stem in (family.stem, *family.parts)}
 
 
 def is_main(name: str | None) -> bool:

@@ -78,10 +78,10 @@ def mixes_in(reader: Reader, stack: Stack) -> Mixes:
     required = {choice.name for each in others for need in each.requirements() for choice in need.choices}
     found = Mixes(list(_missing_symbols(reader, stack)), [], [], overwrites, required)
     broken = {each.family for each in found.missing}
-    for use in stack.uses:
-        if use.family in broken:
-            continue
-        parts = list(_parts_of(reader.linker, use))
+    whole = [(use, list(_parts_of(reader.linker, use))) for use in stack.uses if use.family not in broken]
+    # Asked for together, the owners cost one query of the package database.
+    reader.owners.of(obj.path for _, parts in whole for obj in parts)
+    for use, parts in whole:
         # cuDNN's main library only passes calls on, and takes all its parts from another release alike.
         working = parts if use.family.floor and parts else [use.loaded, *parts]
         copies = [Copy(obj, libraries.version_of(obj.path, reader.owners)) for obj in working]

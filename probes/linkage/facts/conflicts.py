@@ -133,8 +133,14 @@ def _conflict(case: Case, first: Loaded, second: Loaded) -> Duplicate | None:
 
 def _meant_for(process: Process, user: Loaded, library: Loaded) -> list[Binding]:
     """The user's bindings of the library's exports, less C++'s inline code, which any copy may supply."""
-    bindings = (process.binding(user, name) for name in user.elf.referenced if name in library.elf.exports)
+    bindings = (process.binding(user, name) for name in _asked_of(user.elf, library.elf))
     return [b for b in bindings if b.definition and b.definition.binding == "global"]
+
+
+@functools.lru_cache(1024)
+def _asked_of(user: ElfFile, library: ElfFile) -> list[str]:
+    """The library's exports that the user refers to. The same two meet in each module of a package."""
+    return [name for name in user.referenced if name in library.exports]
 
 
 def _abi(elf: ElfFile) -> str:
