@@ -15,11 +15,13 @@ __all__ = ["dataclass", "import_on_demand"]
 
 _FROZEN_WITH_SLOTS = {"frozen": True, "slots": True}
 _OTHER_OPTIONS = ("eq", "kw_only")
-# What `dataclasses` adds to such a class. Most of those that are used at all need only the first group.
+# What `dataclasses` adds to such a class. Most that are used at all need only the first group or two.
 _BASIC = ("__init__", "__setattr__", "__delattr__", "__getstate__", "__setstate__", "__dataclass_fields__")
+_COMPARING = ("__eq__", "__hash__")
 _GENERATED = (
     *_BASIC,
-    *("__repr__", "__eq__", "__hash__", "__match_args__", "__dataclass_params__"),
+    *_COMPARING,
+    *("__repr__", "__match_args__", "__dataclass_params__"),
     *(("__replace__",) if sys.version_info >= (3, 13) else ()),
 )
 _NO_FIELDS = ("ClassVar", "InitVar", "KW_ONLY")
@@ -83,9 +85,9 @@ def _unfinished(written: type, options: dict[str, bool]) -> type:
     def finish(wanted: str) -> Any:
         # Each call has its own copy for `dataclasses` to change, so threads that meet here need no lock.
         copy = type(written.__name__, (), body | {"__doc__": written.__doc__ or written.__name__})
-        left_out = {"repr": False, "eq": False} if wanted in _BASIC else {}
-        model: type = dataclasses.dataclass(**options | left_out)(copy)
-        for name in _BASIC if left_out else _GENERATED:
+        names, chosen = _group_of(wanted, options)
+        model: type = dataclasses.dataclass(**chosen)(copy)
+        for name in names:
             setattr(cls, name, getattr(model, name))
         return getattr(model, wanted)
 
@@ -93,6 +95,16 @@ def _unfinished(written: type, options: dict[str, bool]) -> type:
     placeholders = {name: _Placeholder(name, finish) for name in _GENERATED}
     cls = type(written.__name__, (), {**kept, **placeholders, "__slots__": slots})
     return cls
+
+
+def _group_of(name: str, options: dict[str, bool]) -> tuple[tuple[str, ...], dict[str, bool]]:
+    """The attributes that are made together with this one, and the options that make little else."""
+    if name in _BASIC:
+        return _BASIC, options | {"repr": False, "eq": False}
+    if name in _COMPARING:
+        compares = options.get("eq", True)
+        return _COMPARING, {"init": False, "repr": False, "eq": compares, "unsafe_hash": compares}
+    return _GENERATED, options
 
 
 class _Placeholder:

@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
+from importlib.metadata import EntryPoint
 from typing import Any, TypeVar, cast
 
 from ..canary.lab import Lab, hung_on_gpu, side_by_side
@@ -50,7 +51,12 @@ class Reader:
     @property
     def probes(self) -> list[str]:
         """The names of the probes that this scan runs."""
-        return registry.select(self.options.only, self.options.skip, registry.installed())
+        return registry.select(self.options.only, self.options.skip, self.entry_points)
+
+    @property
+    def entry_points(self) -> dict[str, EntryPoint]:
+        """Those of the installed probes, which are listed once in a scan."""
+        return self.once("entry points", registry.installed)
 
     def components(self, target: Target) -> tuple[Component, ...]:
         """What the probes of a scan offer for this target's process. Outside a scan there are none."""
@@ -82,7 +88,7 @@ class Audit(Reader):
 
     def components(self, target: Target) -> tuple[Component, ...]:
         """What the probes offer for this target's process. `--skip` leaves a probe out; `--only` does not."""
-        probes = self.once("probes", lambda: registry.working(self.options.skip))
+        probes = self.once("probes", lambda: registry.working(self.options.skip, self.entry_points))
         offers = (probe.components(self, target) for probe in probes if probe.components)
         return tuple(component for offer in offers for component in offer)
 

@@ -13,7 +13,6 @@ from dataclasses import replace
 
 from ..host import variables
 from ..host.launch import Launch
-from ..host.systemd import quoted
 from ..report.credentials import is_secret_name, without_values
 from ..report.records import Change, Evidence, Finding, Remedy, Report
 from ..report.words import listed, shell_word
@@ -124,6 +123,8 @@ def _placed(target: Target, launch: Launch, remedy: Remedy) -> Remedy:
     # Neither an environment file nor UnsetEnvironment= yields to Environment=.
     if files := [launch.final[name] for name in values if name in launch.final and values[name] is not None]:
         return _advice(remedy, f"{remedy.summary}, by editing {listed(dict.fromkeys(files))}")
+    from ..host.systemd import quoted
+
     lines = [change.value for change in changes if change.subject in limits]
     lines += [
         f"UnsetEnvironment={name}" if value is None else f"Environment={quoted(f'{name}={value}')}"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from importlib.metadata import EntryPoint, entry_points
 
 from ..errors import AuditError
@@ -44,10 +44,10 @@ def load(point: EntryPoint) -> Probe:
     return probe
 
 
-def working(skip: Collection[str] = ()) -> list[Probe]:
+def working(skip: Collection[str] = (), points: Mapping[str, EntryPoint] | None = None) -> list[Probe]:
     """The probes that can be loaded. One that cannot is reported by a scan that selects it."""
     probes = []
-    for name, point in installed().items():
+    for name, point in (points or installed()).items():
         if name not in skip:
             try:
                 probes.append(load(point))

@@ -120,8 +120,7 @@ def examine(audit: Audit) -> Report:
 
     So does one that is still at work when the budget ends, and the report lists it as unfinished.
     """
-    points = registry.installed()
-    names = audit.probes
+    points, names = audit.entry_points, audit.probes
     log.debug("probes %s on %s", ", ".join(names), ", ".join(t.name or "the host" for t in audit.targets))
     workers = [_Worker(points[name], audit) for name in names]
     budget, lab = audit.progress.budget, audit.lab

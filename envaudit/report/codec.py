@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import math
+import sys
 import types
 import typing
 from collections.abc import Callable, Iterator, Mapping
@@ -13,6 +14,7 @@ from typing import Any, Literal, TypeVar, cast
 T = TypeVar("T")
 _Reader = Callable[[Any], Any]
 _NAMES = {str: "a string", int: "an integer", float: "a number", bool: "true or false"}
+_SCALARS = frozenset({*_NAMES, types.NoneType})
 
 
 class ShapeError(ValueError):
@@ -27,13 +29,20 @@ class ShapeError(ValueError):
 
 
 def encode(value: Any) -> Any:
-    if isinstance(value, tuple | list):
+    if type(value) in _SCALARS:
+        return value
+    if isinstance(value, (tuple, list)):
         return [encode(item) for item in value]
     if isinstance(value, Mapping):
         return {name: encode(item) for name, item in value.items()}
     if dataclasses.is_dataclass(value):
-        return {field.name: encode(getattr(value, field.name)) for field in dataclasses.fields(value)}
+        return {name: encode(getattr(value, name)) for name in _field_names(value.__class__)}
     return value
+
+
+@functools.cache
+def _field_names(kind: Any) -> list[str]:
+    return [field.name for field in dataclasses.fields(kind)]
 
 
 def decode(record: type[T], value: Any) -> T:
@@ -151,13 +160,14 @@ def rewritten(record: T, change: Callable[[str, str], str]) -> T:
 def _rewritten(value: Any, field: str, change: Callable[[str, str], str]) -> Any:
     if isinstance(value, str):
         return change(field, value)
+    if isinstance(value, (tuple, list)):
+        return type(value)([_rewritten(item, field, change) for item in value])
     if isinstance(value, Mapping):
         return {change(field, name): _rewritten(item, name, change) for name, item in value.items()}
-    if isinstance(value, tuple | list):
-        return type(value)(_rewritten(item, field, change) for item in value)
     changes = {}
-    for name, item in _members(value, field):
-        if item and (new := _rewritten(item, name, change)) != item:
+    for name in _free_fields(value.__class__):
+        item = getattr(value, name)
+        if item and (new := _rewritten(item, name, change)) is not item and new != item:
             changes[name] = new
     return dataclasses.replace(value, **changes) if changes else value
 
@@ -175,6 +185,14 @@ def _free_fields(kind: Any) -> list[str]:
     """The fields of a kind of record that may hold text from the machine. Other types have none."""
     if not dataclasses.is_dataclass(kind):
         return []
-    hints = typing.get_type_hints(kind)
-    names = (field.name for field in dataclasses.fields(kind) if field.name not in _OWN_WORDS)
-    return [name for name in names if typing.get_origin(hints[name]) is not typing.Literal]
+    # `get_type_hints` would compile every annotation, in every command that prints a report.
+    names = vars(sys.modules[kind.__module__])
+    hints = {field.name: names.get(str(field.type), field.type) for field in dataclasses.fields(kind)}
+    return [name for name, hint in hints.items() if name not in _OWN_WORDS and not _is_literal(hint)]
+
+
+def _is_literal(hint: object) -> bool:
+    """Whether a type, or the text of an annotation, allows only fixed words."""
+    if isinstance(hint, str):
+        return hint.startswith("Literal[") and hint.endswith("]")
+    return typing.get_origin(hint) is Literal

@@ -12,7 +12,6 @@ from ...elf import ElfError
 from ...elf.header import ELF_MAGIC, ET_CORE, ET_REL
 from ...errors import AuditError
 from ...host import julia, process, python
-from ...host.launch import Launch
 from ...host.orphans import orphan_behind
 from ...host.root import Image, Root
 from ...linker import Linker
@@ -26,7 +25,6 @@ from ..target import Target
 from .files import binaries_in, elf_type, installed_folders
 from .image import environments_of, programs_of, start_in, why_it_cannot_start
 from .julia import julia_target, julias_in
-from .launched import launch_of, scenario_of
 from .modules import in_interpreter, is_module, python_target
 from .running import process_target
 from .unowned import Search
@@ -104,8 +102,8 @@ def resolve(
                 damaged.append(Target("folder", path, start, (root.realpath(error.path),)))
     if options.pid is not None:
         outcomes.append(process_target(root, linker, options.pid))
-    elif launch := launch_of(options, start):
-        outcomes += _launched(linker, launch, scenario_of(launch, start))
+    elif options.unit is not None or options.jupyter is not None:
+        outcomes += _launched(linker, options, start)
     elif not options.targets:
         outcomes.append(Target("host", None, start))
         outcomes += _of_image(linker, root.image, start) if root.image else _active(linker, start)
@@ -172,9 +170,14 @@ def _of_image(linker: Linker, image: Image, start: Scenario) -> Iterator[Outcome
                 yield outcome
 
 
-def _launched(linker: Linker, launch: Launch, start: Scenario) -> Iterator[Outcome]:
+def _launched(linker: Linker, options: Options, outside: Scenario) -> Iterator[Outcome]:
     """The target for a service or a kernel. It has no files if its program is not known."""
-    name = launch.label
+    # Imported late, so that other scans do not pay for the readers of units and kernels.
+    from .launched import launch_of, scenario_of
+
+    launch = launch_of(options, outside)
+    assert launch
+    name, start = launch.label, scenario_of(launch, outside)
     yield from (NotChecked(TARGETS, reason, name) for reason in launch.gaps)
     try:
         inner = follow_command(launch.argv, start)

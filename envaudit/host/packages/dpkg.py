@@ -15,6 +15,7 @@ from .metadata import Dependency, Digest, PackageInfo, Relation, Wanted
 FOLDER = "/var/lib/dpkg"
 DIVERSIONS = f"{FOLDER}/diversions"
 _STATUS_LIMIT = 256 << 20
+_OF_LIBRARIES = ("lib", "mesa", "ocl", "zlib")
 # Looking for these alone is several times faster than parsing every field.
 _NAME = re.compile(r"^Package: *(\S+)", re.MULTILINE)
 _IDENTITY = re.compile(r"^(Architecture|Version): *(\S+)", re.MULTILINE)
@@ -102,8 +103,9 @@ class Dpkg:
 
     @cached_property
     def _labels(self) -> list[str]:
-        """Each `name` or `name:architecture` that has a file list."""
+        """Each `name` or `name:architecture` that has a file list. Likely owners of libraries come first."""
         names = sorted(name for name in self._root.listdir(f"{FOLDER}/info") if name.endswith(".list"))
+        names.sort(key=lambda name: not name.startswith(_OF_LIBRARIES) or "-dev" in name)
         return [name.removesuffix(".list") for name in names]
 
     def _version(self, label: str) -> str:

@@ -6,7 +6,6 @@ Nothing is downloaded and nothing is written. Metadata that cannot be read offer
 from __future__ import annotations
 
 import contextlib
-import html
 import logging
 import os
 import re
@@ -101,6 +100,8 @@ def _rpm_suppliers(root: Root, libraries: Collection[str]) -> dict[str, Package]
 
 def _rpm_records(root: Root, template: str, names: Collection[str]) -> Iterator[tuple[Package, str]]:
     """The packages in primary.xml whose record has the template with one of the names, and each record."""
+    import html  # Its table of entities is slow to load, and few scans come here.
+
     paths = [path for cache in _RPM_CACHES for path in root.glob(f"{cache}/*/repodata/*primary.xml*")]
     # The caches of an earlier release stay behind after an upgrade, so the newest speaks first.
     paths.sort(key=lambda path: -status.st_mtime if (status := root.stat(path)) else 0)
