@@ -99,7 +99,7 @@ class Pool:
 
     @contextlib.contextmanager
     def supervisor(self, *, at_once: bool = False) -> Iterator[Supervisor]:
-        """Waits until a processor is free. A job that holds the GPU's turn starts `at_once`."""
+        """Waits until a processor is free. A job in the GPU's queue starts `at_once`."""
         with contextlib.nullcontext() if at_once else self._places:
             supervisor = self._take()
             try:

@@ -9,7 +9,7 @@ import resource
 import threading
 from collections.abc import Callable, Iterator, Mapping, Set
 from dataclasses import replace
-from functools import cache, cached_property
+from functools import cached_property
 from pathlib import Path
 
 from ..host.isolation import behind_mps
@@ -26,7 +26,7 @@ from .reading import clues_to_files, logged_bindings, logged_files, outcome_of, 
 from .spec import Canary, Outcome, flags_for
 from .supervisor import guard, workdir
 from .supervisor.messages import Guard, Job, Result, StandIn
-from .turns import GpuTurns
+from .turns import GpuTurns, Turn
 from .workspace import DRIVERS, Workspace
 
 # Well above the descriptors that a library may take for granted or close by mistake.
@@ -99,18 +99,34 @@ class Runner:
 
     @contextlib.contextmanager
     def _supervision(self, canary: Canary, recipe: Recipe) -> Iterator[_RunJob]:
-        """A way to run the canary's jobs. Its turn on the GPU, once taken, lasts until the block is left."""
+        """A way to run the canary's jobs. After a hang, its turn on the GPU lasts until the block is left."""
         with contextlib.ExitStack() as stack:
-
-            @cache
-            def note_of_turn() -> bytes:
-                return os.fsencode(stack.enter_context(self._gpu.turn(canary.label, recipe)))
-
+            turn = stack.enter_context(contextlib.closing(Turn(self._gpu, canary.label, recipe)))
+            is_next = canary.gpu and not canary.prepares
             if canary.gpu:
                 self._gpu.refuse_if_closed()
-            notes = [note_of_turn()] if canary.gpu and not canary.prepares else []
-            supervisor = stack.enter_context(self._pool.supervisor(at_once=bool(notes)))
-            yield lambda job: supervisor.run({**job, "scratch": job["scratch"] + notes}, note_of_turn)
+            if is_next:
+                stack.enter_context(self._gpu.queue)
+            # Before any file is written: only a supervisor cleans up after a kill, and the wait may be long.
+            if turn_first := canary.gpu and not self._starts_before_turn(canary):
+                turn.take()
+            supervisor = stack.enter_context(self._pool.supervisor(at_once=is_next))
+
+            def run_job(job: Job) -> Result:
+                notes = [turn.take()] if turn_first else []
+                result = supervisor.run({**job, "scratch": job["scratch"] + notes}, turn.take)
+                if result["ending"] == "ended":
+                    turn.close()
+                return result
+
+            yield run_job
+
+    def _starts_before_turn(self, canary: Canary) -> bool:
+        """Whether a GPU canary can wait for its turn in Python, having run nothing that could touch a GPU."""
+        scenario = canary.scenario
+        runs_foreign_code = canary.site or "LD_PRELOAD" in scenario.env or "LD_AUDIT" in scenario.env
+        is_plain = self._root.live and not (runs_foreign_code or is_julia(scenario.executable or ""))
+        return canary.gpu and (canary.prepares or is_plain)
 
     def _python_for(self, canary: Canary) -> Python:
         """A GPU's drivers share addresses with the process, so there its layout has to be the usual one."""
@@ -229,7 +245,7 @@ class Runner:
         descriptor = min(_REPLY_DESCRIPTOR, resource.getrlimit(resource.RLIMIT_NOFILE)[0] - 1)
         command = [python.interpreter, *flags_for(canary.site)]
         argv = [*command, f"{drivers}/main.py", str(workspace.job), str(descriptor)]
-        gate = descriptor - 1 if canary.gpu and canary.prepares else None
+        gate = descriptor - 1 if self._starts_before_turn(canary) else None
         argv += [] if gate is None else [str(gate)]
         if is_julia(python.interpreter):
             argv = julia_command(python.interpreter, str(drivers), workspace.job_of(canary), descriptor)

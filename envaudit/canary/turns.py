@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import fcntl
+import functools
 import hashlib
 import json
 import os
@@ -19,6 +20,8 @@ from ..report.records import Recipe
 from .pool import NotRunError
 
 BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
+# One has the turn, one is ready for the next, and the result of the last is being read.
+_QUEUED = 3
 
 
 class GpuTurns:
@@ -27,6 +30,8 @@ class GpuTurns:
         self._excluded = excluded
         self._closed = ""
         self._lock = threading.Lock()
+        self.queue = threading.Semaphore(_QUEUED)
+        """For the canaries that hold a process but no processor, since they have the turn or wait for it."""
 
     @contextlib.contextmanager
     def turn(self, label: str, recipe: Recipe) -> Iterator[Path]:
@@ -89,6 +94,24 @@ class GpuTurns:
                 refusal = f"this machine went down the last time that it ran; to try it again, remove {path}"
         if refusal:
             raise NotRunError(refusal)
+
+
+class Turn:
+    """One canary's claim to the GPU, which it may take and give back several times."""
+
+    def __init__(self, turns: GpuTurns, label: str, recipe: Recipe) -> None:
+        self._wait = functools.partial(turns.turn, label, recipe)
+        self._held = contextlib.ExitStack()
+        self._note = b""
+
+    def take(self) -> bytes:
+        """Wait for the turn, unless it is held already. Gives the path of its note."""
+        self._note = self._note or os.fsencode(self._held.enter_context(self._wait()))
+        return self._note
+
+    def close(self) -> None:
+        self._note = b""
+        self._held.close()
 
 
 def _note_key(recipe: Recipe) -> str:

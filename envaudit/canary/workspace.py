@@ -54,7 +54,9 @@ class Workspace:
         self.stand_in.mkdir()
         restart = {"libpython": libpython, "flags": flags_for(canary.site)}
         shared = {"bytecode": str(bytecode)} if bytecode else {}
-        self.job.write_text(json.dumps(self.job_of(canary) | restart | shared))
+        self.job.write_text(
+            json.dumps(self.job_of(canary) | restart | shared | {"prepares": canary.prepares})
+        )
         variables = self.furnish(canary.scenario)
         variables["LD_DEBUG"] = "files,libs,bindings" if canary.watch_bindings else "files,libs"
         variables["LD_DEBUG_OUTPUT"] = str(self.logs / "ld")

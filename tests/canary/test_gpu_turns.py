@@ -2,11 +2,16 @@
 
 import json
 import os
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
+
+import pytest
 
 from envaudit.canary.lab import Lab, side_by_side
 from envaudit.canary.spec import Canary
-from tests.support.canaries import open_runner, python_canary, run, scenario
+from tests.support.canaries import HEADERS, open_runner, python_canary, run, scenario, wait_until
+from tests.support.cc import library
 
 READ_NOTE = """
     import glob
@@ -107,3 +112,49 @@ def test_one_that_has_prepared_does_not_go_on_after_anothers_hang(tmp_path):
         assert runner.run(Canary(scenario())).passed
     assert [outcome.kind for outcome in outcomes] == ["unavailable", "timeout"]
     assert not (tmp_path / "went-on").exists()
+
+
+def holding_until(tmp_path, condition):
+    body = f"""
+    import glob
+    os.mkdir("{tmp_path}/held")
+    while not {condition}:
+        time.sleep(0.01)
+    time.sleep(0.2)
+    os.rmdir("{tmp_path}/held")
+    """
+    return python_canary(tmp_path, body, name="holder.py", gpu=True)
+
+
+def refusing_company(tmp_path):
+    """A library that aborts if it is loaded during the holder's turn."""
+    source = f"""__attribute__((constructor)) static void start(void) {{
+        if (!access("{tmp_path}/held", F_OK)) abort(); }}"""
+    return str(library(tmp_path / "libalone.so", HEADERS + source))
+
+
+def after_the_holder(tmp_path, holder, canary):
+    with open_runner(TMPDIR=str(tmp_path)) as runner, ThreadPoolExecutor(1) as pool:
+        held = pool.submit(runner.run, holder)
+        wait_until((tmp_path / "held").exists)
+        return runner.run(canary).kind, held.result().kind
+
+
+def test_the_next_one_starts_python_during_a_turn_and_loads_nothing(tmp_path):
+    holder = holding_until(tmp_path, f"len(glob.glob('{tmp_path}/envaudit-*/log/ld.*')) > 1")
+    canary = Canary(scenario().opening(refusing_company(tmp_path)), gpu=True)
+    assert after_the_holder(tmp_path, holder, canary) == ("passed", "passed")
+
+
+def test_one_with_a_preload_does_not_start_before_its_turn(tmp_path):
+    canary = Canary(scenario(LD_PRELOAD=refusing_company(tmp_path)), gpu=True)
+    holder = holding_until(tmp_path, "(time.sleep(1) or True)")
+    assert after_the_holder(tmp_path, holder, canary) == ("passed", "passed")
+
+
+@pytest.mark.parametrize("site", [False, True])
+def test_a_run_that_is_repeated_for_a_missed_file_has_a_note_again(tmp_path, site):
+    (tmp_path / ".table.bin").touch()
+    body = f"{READ_NOTE}    if not os.path.exists('.table.bin'): raise CallError('no .table.bin')"
+    canary = python_canary(tmp_path, body, gpu=True, site=site)
+    assert run(canary.on(replace(canary.scenario, cwd=str(tmp_path)), "")).passed
