@@ -5,6 +5,8 @@ from __future__ import annotations
 import re
 from bisect import bisect_right
 from collections.abc import Callable, Iterator
+from itertools import chain
+from struct import Struct
 
 from . import dynamic as dt
 from .header import PF_X, PT_GNU_EH_FRAME, PT_LOAD, Header, Reader
@@ -14,6 +16,7 @@ _DT_INIT, _DT_INIT_ARRAY, _DT_INIT_ARRAYSZ = 12, 25, 27
 # Version 1, a 4-byte pointer, a 4-byte count, and 4-byte offsets from the header: all that linkers write.
 _SORTED_TABLE = b"\x01\x1b\x03\x3b"
 _LONGEST_FUNCTION, _WITHOUT_TABLE, _LARGEST_TABLE = 1 << 13, 128, 1 << 26
+_ENTRIES_AT_ONCE = 2048
 # x86-64: a call or jump, straight or through a slot. `re` skips ahead only to plain first bytes.
 BRANCH = re.compile(rb"(\xe8|\xe9|\xff[\x15\x25])(?=(....))", re.DOTALL)
 # A stub of the PLT: perhaps endbr64, perhaps the push of mold's layout, then a jump through a slot.
@@ -29,14 +32,11 @@ def read_initialisers(
     slots = {start + width * number: value for number, value in enumerate(array)}
     # Some linkers leave the slots empty, and write the addresses only into the relocations.
     if not all(slots.values()) and dt.DT_RELA in tags:
-        data = header.read_address(reader, tags[dt.DT_RELA], tags.get(dt.DT_RELASZ, 0), "a relocation table")
-        words = header.numbers(header.word, data[: len(data) - len(data) % (3 * width)])
         left, named = len(slots), {}
-        for number, place in enumerate(words[::3]):
+        for place, info, addend in _relocations(reader, header, dynamic):
             if place in slots:
-                index = words[3 * number + 1] >> (32 if width == 8 else 8)
-                slots[place] = words[3 * number + 2]
-                if index:
+                slots[place] = addend
+                if index := info >> (32 if width == 8 else 8):
                     named[place] = index
                 if not (left := left - 1):
                     break
@@ -46,12 +46,23 @@ def read_initialisers(
     return tuple(filter(None, [tags.get(_DT_INIT), *slots.values()]))
 
 
+def _relocations(reader: Reader, header: Header, dynamic: dt.Dynamic) -> Iterator[tuple[int, int, int]]:
+    """The entries of `DT_RELA`, read in parts, since those for initialisers tend to come early."""
+    entry = Struct(header.order + 3 * header.word)
+    start, size = dynamic.tags[dt.DT_RELA], dynamic.tags.get(dt.DT_RELASZ, 0)
+    size, step = size - size % entry.size, entry.size * _ENTRIES_AT_ONCE
+    parts = ((start + at, min(step, size - at)) for at in range(0, size, step))
+    tables = (header.read_address(reader, *part, "a relocation table") for part in parts)
+    return chain.from_iterable(map(entry.iter_unpack, tables))
+
+
 class Functions:
     """The unwind table, which `strip` leaves, lists where functions start."""
 
     def __init__(self, reader: Reader, header: Header) -> None:
         self._reader, self._header = reader, header
         self._code = [s for s in header.segments if s.type == PT_LOAD and s.flags & PF_X]
+        self._callees: dict[int, tuple[int, bool] | None] = {}
         self._base, data = 0, b""
         if (segment := header.segment(PT_GNU_EH_FRAME)) and 12 < segment.file_size < _LARGEST_TABLE:
             self._base = segment.address
@@ -80,10 +91,18 @@ class Functions:
                 continue
             if len(branch[1]) == 2:
                 yield branch.start(), to, True
-            elif stub := STUB.match(self._read(to, 16)):
-                yield branch.start(), to + stub.end() + int.from_bytes(stub[1], "little", signed=True), True
-            elif self.starts_at(to):
-                yield branch.start(), to, False
+            elif callee := self._callee(to):
+                yield branch.start(), *callee
+
+    def _callee(self, address: int) -> tuple[int, bool] | None:
+        """The slot behind the stub at this address, or else the function there; and whether it is a slot."""
+        if address not in self._callees:
+            if stub := STUB.match(self._read(address, 16)):
+                slot = address + stub.end() + int.from_bytes(stub[1], "little", signed=True)
+                self._callees[address] = slot, True
+            else:
+                self._callees[address] = (address, False) if self.starts_at(address) else None
+        return self._callees[address]
 
     def _read(self, address: int, size: int) -> bytes:
         for segment in self._code:

@@ -24,6 +24,8 @@ from .symbols import Exports, Reference, Symbol, Table
 
 Kind = Literal["program", "library", "static", "object", "other"]
 _CHUNK = 4 << 20
+# In a larger string table, a search for a few names takes longer than a look at those that the file imports.
+_QUICKLY_SEARCHED = 1 << 18
 _NO_DYNAMIC = dt.Dynamic({})
 # Where a file with no PT_GNU_STACK is taken to want an executable stack (DEFAULT_STACK_PERMS in glibc).
 _EXECUTABLE_BY_DEFAULT = ("x86_64", "x32", "i386", "arm", "s390x")
@@ -49,6 +51,7 @@ class ElfFile:
             rpath, runpath = (dynamic.tag_string(reader, tag) for tag in (dt.DT_RPATH, dt.DT_RUNPATH))
             self._versions = dt.read_versions(reader, header, dynamic) if dynamic.tags else dt.NO_VERSIONS
         self._symbols: Table | None = None
+        self._sections: dict[str, Section | None] = {}
         self.bits = header.bits
         self.machine = header.machine
         """As `uname -m` has it: x86_64, i386, aarch64, ppc64le; also amdgpu and cuda."""
@@ -196,10 +199,9 @@ class ElfFile:
         """The names of those `references` that ask for no version, and have one of these prefixes."""
         with self.source.open() as reader:
             table = self._table(reader)
-            if not any(map(table.strings(reader).__contains__, map(os.fsencode, prefixes))):
-                return []
-            indices = {index for index, _ in self._relocations(reader) if index}
-            return table.names_starting(reader, table.unversioned(sorted(indices)), prefixes)
+            indices = table.unversioned(table.starting(reader, range(1, table.count), prefixes))
+            referenced = {index for index, _ in self._relocations(reader)} if indices else set()
+            return table.names(reader, [index for index in indices if index in referenced])
 
     @cached_property
     def referenced(self) -> Mapping[str, Reference]:
@@ -219,12 +221,13 @@ class ElfFile:
         return self.exports.among(names) if names else set()
 
     def imported_among(self, names: Iterable[str]) -> set[str]:
-        """Those of the names that it imports. It reads no tables of a file that does not mention them."""
-        if self._symbols is None and not (names := self.mentioned(names)):
+        """Those of the names that it imports."""
+        if self._dynamic.strings_size < _QUICKLY_SEARCHED and not (names := self.mentioned(names)):
             return set()
         with self.source.open() as reader:
             table = self._table(reader)
-            return set(table.names_starting(reader, table.undefined(), (f"{name}\0" for name in names)))
+            whole = (f"{name}\0" for name in names)
+            return set(table.names(reader, table.starting(reader, table.undefined(), whole)))
 
     @cached_property
     def initialisers(self) -> tuple[int, ...]:
@@ -282,7 +285,10 @@ class ElfFile:
             return read_sections(reader, self.header)
 
     def section(self, name: str) -> Section | None:
-        return next((section for section in self.sections if section.name == name), None)
+        if name not in self._sections:
+            with self.source.open() as reader:
+                self._sections[name] = next(iter(read_sections(reader, self.header, name)), None)
+        return self._sections[name]
 
     def read(self, offset: int, size: int) -> bytes:
         with self.source.open() as reader:

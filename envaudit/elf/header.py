@@ -298,7 +298,8 @@ class Section(NamedTuple):
     align: int
 
 
-def read_sections(reader: Reader, header: Header) -> tuple[Section, ...]:
+def read_sections(reader: Reader, header: Header, named: str | None = None) -> tuple[Section, ...]:
+    """All of them, or only those with this name."""
     table, entry_size, count, names_index = header.section_table
     if not table:
         return ()
@@ -312,6 +313,9 @@ def read_sections(reader: Reader, header: Header) -> tuple[Section, ...]:
     names_index = zero[6] if names_index == _SHN_XINDEX else names_index
     at, length = rows[names_index][4:6] if 0 < names_index < len(rows) else (0, 0)
     names = reader.read(at, length, "the section names")
+    if named is not None:
+        wanted = os.fsencode(named) + b"\0"
+        rows = [row for row in rows if names.startswith(wanted, row[0])]
     sections = []
     for start, kind, _, address, offset, size, _, _, align, _ in rows:
         name = os.fsdecode(names[start : start + _LONGEST_NAME].partition(b"\0")[0])

@@ -174,8 +174,7 @@ class Table:
     def unversioned(self, indices: Iterable[int]) -> list[int]:
         """Those of the entries that are not local and have no version."""
         marks, infos, versions = self.marks, self._infos, self._versions.names
-        inside = (index for index in indices if index < self.count)
-        return [index for index in inside if marks[index] & INDEX not in versions and _COUNTS[infos[index]]]
+        return [index for index in indices if marks[index] & INDEX not in versions and _COUNTS[infos[index]]]
 
     def exported(self) -> list[int]:
         """The definitions that a lookup can find."""
@@ -207,11 +206,10 @@ class Table:
             raise reader.error("damaged: a relocation names a symbol beyond the symbol table")
         return decode_names(reader.path, self.strings(reader), self.name_offsets(indices))
 
-    def names_starting(self, reader: Reader, indices: Iterable[int], starts: Iterable[str]) -> list[str]:
-        """The names of those entries that begin in one of these ways. No other name is decoded."""
-        strings, offsets = self.strings(reader), self.name_offsets(indices)
-        matches = map(strings.startswith, repeat(tuple(map(os.fsencode, starts))), offsets)
-        return decode_names(reader.path, strings, list(compress(offsets, matches)))
+    def starting(self, reader: Reader, indices: Sequence[int], starts: Iterable[str]) -> list[int]:
+        """Those of the entries whose names begin in one of these ways. No name is decoded."""
+        prefixes, offsets = repeat(tuple(map(os.fsencode, starts))), map(self._offsets.__getitem__, indices)
+        return list(compress(indices, map(self.strings(reader).startswith, prefixes, offsets)))
 
     def strings(self, reader: Reader, *, keep: bool = False) -> bytes:
         """The string table. It is large, and so is read anew each time until a caller has it kept."""

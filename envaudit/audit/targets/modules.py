@@ -96,4 +96,5 @@ def _candidates(root: Root, start: str, seen: set[str]) -> Iterator[str]:
                 yield path
         elif name.isidentifier() and name != "__pycache__" and (real := root.realpath(path)) not in seen:
             seen.add(real)
-            pending += [f"{path}/{entry}" for entry in sorted(root.listdir(path), reverse=True)]
+            entries = [entry for entry in root.listdir(path) if ".so" in entry or "." not in entry]
+            pending += [f"{path}/{entry}" for entry in sorted(entries, reverse=True)]
