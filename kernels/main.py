@@ -5,7 +5,7 @@ JOB is a JSON file with the `opens` and `steps` of a recipe, the user's `cwd`, a
 With `libpython`, an interpreter that is no PIE first starts again as one, with the `flags` that it was given.
 The replies go to the descriptor FD, or else to standard output, as one JSON object a line; the last holds the
 `outcome`. The status is 1 after a failure. With the descriptor GATE, it has yet to get its turn on the GPU,
-and waits for that before it loads any driver, unless the job `prepares`.
+and waits for that before it loads any library, unless the job `prepares`.
 """
 
 from __future__ import annotations
@@ -142,8 +142,6 @@ def _result(job: dict[str, Any], reply: Reply) -> dict[str, Any]:
     native.FOLDERS.update({name: job[name] for name in native.FOLDERS if name in job})
     if job.get("bytecode"):
         import_module(f"{_PACKAGE}.bytecode").share(job["bytecode"])
-    if not job.get("prepares"):
-        reply.await_gpu()
     opens = {"driver": "load", "arguments": {"opens": job.get("opens", [])}}
     result = _carry_out([opens, *job.get("steps", [])], reply)
     if job.get("steps") and pie.displaced_a_driver():
@@ -160,6 +158,8 @@ def main(arguments: list[str]) -> None:
     os.set_inheritable(descriptor, False)
     channel = _Channel(descriptor, int(arguments[2]) if arguments[2:] else None)
     channel.send({"started": True})
+    if not job.get("prepares"):
+        channel.await_gpu()
     result = _result(job, Reply(channel.send, channel.await_gpu))
     channel.send(result)
     # After a pass it leaves as any program does, because some conflicts strike only in destructors.

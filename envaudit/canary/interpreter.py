@@ -10,10 +10,13 @@ from typing import NamedTuple
 from ..elf import ElfError, ElfFile
 from ..elf.header import ET_EXEC
 from ..host.root import Root
+from ..linker import Linker
+from ..scenario import Scenario
 from .pool import NotRunError
 
 _CANDIDATES = ("/usr/bin/python3", "/usr/bin/python3.*", "/usr/local/bin/python3", "/opt/conda/bin/python3")
 OLDEST_MINOR = 8
+_SYSTEM = ("cache", "default")
 
 
 class Python(NamedTuple):
@@ -50,6 +53,18 @@ def position_independent(root: Root, plain: str, *, own_will_do: bool) -> Python
     # Unlike an RPATH, a RUNPATH does not pass on to the libraries that a canary opens.
     own = _read(root, sys.executable) if own_will_do and root.live else None
     return Python(sys.executable if own and own.header.type != ET_EXEC and not own.rpath else plain)
+
+
+def starts_with_system_code(linker: Linker, python: Python, scenario: Scenario) -> bool:
+    """Whether the interpreter takes all its libraries from the system's folders, and has no preload."""
+    start = Scenario(scenario.root, python.interpreter, scenario.env, cwd=scenario.cwd)
+    process = linker.load(start.opening(*filter(None, [python.libpython])))
+    if process.unmodelled or process.failures or "LD_AUDIT" in scenario.env:
+        return False
+    return all(
+        obj.role != "preload" and (obj.role != "needed" or (obj.place and obj.place.source in _SYSTEM))
+        for obj in process.objects
+    )
 
 
 def _has_ctypes(root: Root, path: str) -> bool:

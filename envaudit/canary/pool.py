@@ -51,6 +51,8 @@ class Supervisor:
             raise
         finally:
             os.close(jobs)
+        assert self._process.stdout
+        self._results = self._process.stdout
 
     @property
     def usable(self) -> bool:
@@ -63,18 +65,18 @@ class Supervisor:
             result: Result = self._ask(take_turn()) if answer == WANTS_TURN else answer
         except NotRunError:
             self.dismiss()
+            self._results.close()
             raise
         if result["stuck"]:
             self.dismiss()
         return result
 
     def _ask(self, message: Job | bytes) -> Any:
-        assert self._process.stdout
         try:
             with self._lock:
                 self._jobs.write(pack(message))
                 self._jobs.flush()
-            return marshal.load(self._process.stdout)
+            return marshal.load(self._results)
         except (OSError, EOFError, ValueError):
             raise NotRunError("its supervisor was stopped before it had finished") from None
 
@@ -85,8 +87,7 @@ class Supervisor:
 
     def wait(self) -> None:
         self._process.wait()
-        assert self._process.stdout
-        self._process.stdout.close()
+        self._results.close()
 
 
 class Pool:

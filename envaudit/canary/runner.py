@@ -17,10 +17,11 @@ from ..host.root import Root
 from ..host.user import invoking_user, is_real_root
 from ..host.variables import relevant
 from ..kernels.reproducer import is_julia, julia_command
+from ..linker import Linker
 from ..report.records import Recipe
 from . import sandbox, trust
 from .hangs import Hangs
-from .interpreter import Python, plain_interpreter, position_independent
+from .interpreter import Python, plain_interpreter, position_independent, starts_with_system_code
 from .pool import NotRunError, Pool
 from .reading import clues_to_files, logged_bindings, logged_files, outcome_of, read_logs
 from .spec import Canary, Outcome, flags_for
@@ -50,6 +51,7 @@ class Runner:
         self._root, self._timeout, self._env = root, timeout, env
         self._user = invoking_user(env)
         self._as_root = not self._user and is_real_root()
+        self._linker = Linker(root)
         self._pool = Pool()
         self._hangs = Hangs()
         self._gpu = GpuTurns(env, no_gpu, self.notes)
@@ -87,7 +89,7 @@ class Runner:
                 libpython=python.libpython,
                 caches={cache.id: len(cache.entries) for cache in scenario.caches},
             )
-            with self._supervision(canary, recipe) as run_job:
+            with self._supervision(canary, python, recipe) as run_job:
                 outcome = self._run_until_complete(canary, python, run_job)
         except NotRunError as error:
             return Outcome("unavailable", str(error), gap=error.gap)
@@ -98,35 +100,33 @@ class Runner:
         return replace(outcome, recipe=recipe)
 
     @contextlib.contextmanager
-    def _supervision(self, canary: Canary, recipe: Recipe) -> Iterator[_RunJob]:
+    def _supervision(self, canary: Canary, python: Python, recipe: Recipe) -> Iterator[_RunJob]:
         """A way to run the canary's jobs. After a hang, its turn on the GPU lasts until the block is left."""
         with contextlib.ExitStack() as stack:
             turn = stack.enter_context(contextlib.closing(Turn(self._gpu, canary.label, recipe)))
-            is_next = canary.gpu and not canary.prepares
+            queued = canary.gpu and not canary.prepares
+            if queued:
+                stack.enter_context(self._gpu.queue)
             if canary.gpu:
                 self._gpu.refuse_if_closed()
-            if is_next:
-                stack.enter_context(self._gpu.queue)
             # Before any file is written: only a supervisor cleans up after a kill, and the wait may be long.
-            if turn_first := canary.gpu and not self._starts_before_turn(canary):
-                turn.take()
-            supervisor = stack.enter_context(self._pool.supervisor(at_once=is_next))
+            notes = [turn.take()] if canary.gpu and not self._starts_before_turn(canary, python) else []
+            supervisor = stack.enter_context(self._pool.supervisor(at_once=queued))
 
             def run_job(job: Job) -> Result:
-                notes = [turn.take()] if turn_first else []
                 result = supervisor.run({**job, "scratch": job["scratch"] + notes}, turn.take)
-                if result["ending"] == "ended":
+                if result["ending"] == "ended" and not notes:
                     turn.close()
                 return result
 
             yield run_job
 
-    def _starts_before_turn(self, canary: Canary) -> bool:
+    def _starts_before_turn(self, canary: Canary, python: Python) -> bool:
         """Whether a GPU canary can wait for its turn in Python, having run nothing that could touch a GPU."""
-        scenario = canary.scenario
-        runs_foreign_code = canary.site or "LD_PRELOAD" in scenario.env or "LD_AUDIT" in scenario.env
-        is_plain = self._root.live and not (runs_foreign_code or is_julia(scenario.executable or ""))
-        return canary.gpu and (canary.prepares or is_plain)
+        if not canary.gpu or canary.prepares:
+            return canary.gpu
+        is_plain = self._root.live and not canary.site and not is_julia(python.interpreter)
+        return is_plain and starts_with_system_code(self._linker, python, canary.scenario)
 
     def _python_for(self, canary: Canary) -> Python:
         """A GPU's drivers share addresses with the process, so there its layout has to be the usual one."""
@@ -245,7 +245,7 @@ class Runner:
         descriptor = min(_REPLY_DESCRIPTOR, resource.getrlimit(resource.RLIMIT_NOFILE)[0] - 1)
         command = [python.interpreter, *flags_for(canary.site)]
         argv = [*command, f"{drivers}/main.py", str(workspace.job), str(descriptor)]
-        gate = descriptor - 1 if self._starts_before_turn(canary) else None
+        gate = descriptor - 1 if self._starts_before_turn(canary, python) else None
         argv += [] if gate is None else [str(gate)]
         if is_julia(python.interpreter):
             argv = julia_command(python.interpreter, str(drivers), workspace.job_of(canary), descriptor)

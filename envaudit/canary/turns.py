@@ -9,6 +9,7 @@ import hashlib
 import json
 import os
 import threading
+import time
 import uuid
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -22,6 +23,7 @@ from .pool import NotRunError
 BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 # One has the turn, one is ready for the next, and the result of the last is being read.
 _QUEUED = 3
+_SECONDS_TO_CLEAR = 3.0
 
 
 class GpuTurns:
@@ -52,10 +54,11 @@ class GpuTurns:
                 stack.callback(_remove_note, note, descriptor)
                 _write_note(note, label, descriptor)
             except (OSError, AuditError) as error:
-                raise NotRunError(
+                self.close(
                     f"a GPU canary needs a note on disk first, and that failed ({error}); "
                     "set XDG_STATE_HOME to a folder that can be written"
-                ) from None
+                )
+                raise NotRunError(self._closed) from None
             yield note
 
     def refuse_if_closed(self) -> None:
@@ -80,9 +83,12 @@ class GpuTurns:
                 label, boot = note["label"], note["boot"]
             except (ValueError, KeyError, TypeError):
                 # It was never written in full, so its canary never started.
-                label, boot = "", _boot_id()
-            if boot == _boot_id():
                 path.unlink(missing_ok=True)
+                continue
+            except FileNotFoundError:
+                continue
+            if boot == _boot_id():
+                _await_removal(path)
                 continue
             text = (
                 f"This machine went down while the GPU canary '{label}' was running, so that canary is "
@@ -112,6 +118,14 @@ class Turn:
     def close(self) -> None:
         self._note = b""
         self._held.close()
+
+
+def _await_removal(note: Path) -> None:
+    """The note is a killed scan's. Its supervisor, if that lives, removes it once the canary is gone."""
+    deadline = time.monotonic() + _SECONDS_TO_CLEAR
+    while note.exists() and time.monotonic() < deadline:
+        time.sleep(0.02)
+    note.unlink(missing_ok=True)
 
 
 def _note_key(recipe: Recipe) -> str:

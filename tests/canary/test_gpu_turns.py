@@ -2,6 +2,7 @@
 
 import json
 import os
+import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
@@ -10,6 +11,8 @@ import pytest
 
 from envaudit.canary.lab import Lab, side_by_side
 from envaudit.canary.spec import Canary
+from envaudit.host.root import Root
+from envaudit.linker import Linker
 from tests.support.canaries import HEADERS, open_runner, python_canary, run, scenario, wait_until
 from tests.support.cc import library
 
@@ -56,6 +59,28 @@ def test_a_note_of_this_boot_is_only_that_of_a_killed_scan(tmp_path):
     Path(path).write_text(text)
     Path(path).with_name("cut-short.json").write_text(text[:9])
     assert run(canary).passed
+
+
+def test_the_next_turn_waits_until_a_killed_scans_canary_is_gone(tmp_path):
+    path, text = run(python_canary(tmp_path, READ_NOTE, gpu=True)).facts["note"]
+    Path(path).write_text(text)
+    canary = python_canary(tmp_path, f"assert os.path.exists('{tmp_path}/gone')", "next.py", gpu=True)
+    with open_runner() as runner, ThreadPoolExecutor(1) as pool:
+        pending = pool.submit(runner.run, canary)
+        time.sleep(0.5)
+        (tmp_path / "gone").touch()
+        Path(path).unlink(missing_ok=True)
+        assert pending.result().passed
+
+
+def test_refused_canaries_leave_no_descriptor_open(tmp_path):
+    canary = python_canary(tmp_path, READ_NOTE, gpu=True)
+    path, text = run(canary).facts["note"]
+    Path(path).write_text(json.dumps({**json.loads(text), "boot": "an earlier boot"}))
+    with open_runner() as runner:
+        before = len(os.listdir("/proc/self/fd"))
+        assert {runner.run(canary).kind for _ in range(4)} == {"unavailable"}
+        assert len(os.listdir("/proc/self/fd")) <= before
 
 
 def test_a_hang_is_never_repeated_and_no_other_follows(tmp_path):
@@ -146,8 +171,22 @@ def test_the_next_one_starts_python_during_a_turn_and_loads_nothing(tmp_path):
     assert after_the_holder(tmp_path, holder, canary) == ("passed", "passed")
 
 
-def test_one_with_a_preload_does_not_start_before_its_turn(tmp_path):
-    canary = Canary(scenario(LD_PRELOAD=refusing_company(tmp_path)), gpu=True)
+def with_a_preload(tmp_path):
+    return scenario(LD_PRELOAD=refusing_company(tmp_path))
+
+
+def with_its_own_libm(tmp_path):
+    """Every Python links libm. This one is a filter on the real one."""
+    real = Linker(Root()).locate("libm.so.6", scenario())
+    # Before 2.41, the loader asserts that it has some table of versions, which a call into libc brings.
+    source = f"{HEADERS}int own(void) {{ return getpid(); }}"
+    library(tmp_path / "libm.so.6", source, refusing_company(tmp_path), f"-Wl,--auxiliary={real}")
+    return scenario(LD_LIBRARY_PATH=str(tmp_path))
+
+
+@pytest.mark.parametrize("prepared", [with_a_preload, with_its_own_libm])
+def test_a_python_that_loads_the_users_libraries_does_not_start_before_its_turn(tmp_path, prepared):
+    canary = Canary(prepared(tmp_path), gpu=True)
     holder = holding_until(tmp_path, "(time.sleep(1) or True)")
     assert after_the_holder(tmp_path, holder, canary) == ("passed", "passed")
 

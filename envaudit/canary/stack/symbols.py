@@ -54,11 +54,11 @@ def symbol_at(root: Root, elf: ElfFile, address: int) -> tuple[str, int] | None:
     for path in _files(root, elf):
         for table in _tables(path, identity(path)):
             names = table.names
-            for start, size, at in itertools.islice(table.functions_up_to(address), _MOST_NESTED):
+            for start, size, at in sorted(itertools.islice(table.functions_up_to(address), _MOST_NESTED)):
                 if address < start + size and (name := names[at : names.find(b"\0", at)].partition(b"@")[0]):
                     found.append((os.fsdecode(name), start))
     # Of several names for one function, the public one has the fewest underscores.
-    return min(found, key=lambda f: (-f[1], len(f[0]) - len(f[0].lstrip("_")), len(f[0]), f[0]), default=None)
+    return min(found, key=lambda f: (-f[1], len(f[0]) - len(f[0].lstrip("_")), len(f[0])), default=None)
 
 
 def lines_at(elf: ElfFile, addresses: Collection[int]) -> dict[int, str]:

@@ -123,7 +123,7 @@ class Wanted:
 
     def lines_of(self, text: str) -> list[str]:
         """The lines of a table of comma-separated values whose first field may be one of the files."""
-        lines = (line.rstrip("\r") for line in self._likely_lines(text))
+        lines = self._likely_lines(text)
         return [
             line for line in lines if '"' in line or line.partition(",")[0].rpartition("/")[2] in self.names
         ]

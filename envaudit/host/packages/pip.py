@@ -98,7 +98,7 @@ class Distribution:
             name, base = "RECORD", os.path.dirname(self.folder)
         text = (self.root.read_text(f"{self.folder}/{name}") or "").removeprefix("\ufeff")
         try:
-            for row in filter(None, csv.reader(lines_of(text))):
+            for row in filter(None, csv.reader(lines_of(text.replace("\r", "\n")))):
                 yield InstalledFile(os.path.join(base, row[0]), *row[1:3])
         except csv.Error:
             return
