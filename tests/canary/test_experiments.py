@@ -98,6 +98,12 @@ def test_equal_canaries_share_one_run():
     assert runner.runs == {("a",): 1, ("b",): 1}
 
 
+def test_arguments_that_only_python_calls_equal_get_a_run_each():
+    runner = Scripted(lambda *_: PASS)
+    Lab(runner).run_all(Canary(ANY, (Step("a", {"x": x}),)) for x in (0, 0.0, -0.0, False))
+    assert runner.runs == {("a",): 4}
+
+
 def test_a_remedy_is_tested_dropped_or_left_untested():
     answers = {"cure": PASS, "useless": CRASH, "untried": NONE}
     lab = Lab(Scripted(lambda _, tried: answers[tried.scenario.env["FIX"]]))

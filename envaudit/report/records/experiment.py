@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Mapping
 from dataclasses import field
 from typing import Any, Literal
@@ -53,8 +54,7 @@ class Step:
     arguments: Mapping[str, Any] = field(default_factory=dict)
 
     def __hash__(self) -> int:
-        # Lists and objects cannot be hashed, and the plain arguments tell most steps apart.
-        return hash((self.driver, frozenset(item for item in self.arguments.items() if type(item[1]) is str)))
+        return hash((self.driver, json.dumps(self.arguments, sort_keys=True)))
 
 
 @dataclass(frozen=True, slots=True)
