@@ -114,7 +114,9 @@ def _gpu_for(audit: Audit, facts: Facts, scenario: Scenario, done: Run) -> Gpu |
 def usable_gpus(audit: Audit, facts: Facts, scenario: Scenario) -> list[Gpu]:
     """One GPU of each vendor. NVIDIA's has run the driver's own kernel, so it is not hidden or exclusive."""
     found = []
-    if facts.has_nvidia and (outcome := audit.lab.run(driver_canary(scenario), needed=False)).passed:
+    # The probe `cuda` asks the same where there is a GPU, so the two share one turn on it.
+    kernel = driver_canary(scenario, need_device=True)
+    if facts.has_nvidia and (outcome := audit.lab.run(kernel, needed=False)).passed:
         listed, index = outcome.facts["cuda.gpus"], outcome.facts["cuda.usable"][0]
         found.append(Gpu("nvidia", listed[index]["name"], index, len(listed)))
     if facts.amd_gpus and not audit.options.no_gpu:
@@ -122,8 +124,8 @@ def usable_gpus(audit: Audit, facts: Facts, scenario: Scenario) -> list[Gpu]:
     return found
 
 
-def driver_canary(scenario: Scenario) -> Canary:
-    return Canary(scenario, (Step("cuda"),), "the CUDA driver's kernel", gpu=True)
+def driver_canary(scenario: Scenario, **arguments: bool) -> Canary:
+    return Canary(scenario, (Step("cuda", arguments),), "the CUDA driver's kernel", gpu=True)
 
 
 def _canary(scenario: Scenario, workload: Workload, gpu: Gpu | None, thorough: bool) -> Canary:

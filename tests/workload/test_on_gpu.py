@@ -37,20 +37,20 @@ def default_backend():
 @pytest.fixture
 def audit(tmp_path):
     venv = Venv(tmp_path / "venv")
-    venv.package("jaxlib")
     write_tree(venv.site, {"jax/__init__.py": JAX})
 
-    def audit(*flags, plugin=True, no_gpu=False, driver=DRIVER, **variables):
+    def audit(*flags, plugin=True, no_gpu=False, driver=DRIVER, only=("workload",), **variables):
         write_tree(venv.site, {"jax_plugins/xla_cuda13/__init__.py": ""} if plugin else {})
-        folder = library(tmp_path / "driver/libcuda.so.1", driver, *flags).parent
+        libcuda = library(tmp_path / "driver/libcuda.so.1", driver, *flags)
+        venv.package("jaxlib", "", "", "-Wl,--no-as-needed", libcuda)
         seen = tmp_path / "seen"
         env = {
-            "LD_LIBRARY_PATH": str(folder),
+            "LD_LIBRARY_PATH": str(libcuda.parent),
             "SEEN": str(seen),
             "XDG_STATE_HOME": str(tmp_path),
             **variables,
         }
-        options = Options(targets=(str(venv.prefix),), only=("workload",), no_gpu=no_gpu)
+        options = Options(targets=(str(venv.prefix),), only=only, no_gpu=no_gpu)
         machine = WithHardware(write_tree(tmp_path / "machine", {"dev/nvidia0": ""}))
         answer = Answer(json.dumps(encode(scan(options, env=env, root=machine))))
         assert not answer["failures"], answer["failures"][0]["traceback"]
@@ -64,6 +64,13 @@ def audit(tmp_path):
 def test_a_job_gets_one_of_the_visible_gpus_and_the_rest_is_not_checked(audit):
     answer = audit(driver=DRIVER.replace("*count = 1", "*count = 2"), CUDA_VISIBLE_DEVICES="5,3")
     assert (answer["findings"], answer.given, answer.gaps) == ([], "5", ["partial"])
+
+
+def test_the_driver_runs_one_kernel_for_two_probes(audit, tmp_path):
+    log = tmp_path / "launches"
+    counting = DRIVER.replace("void **extra) {", f'void **extra) {{ system("echo >>{log}");')
+    answer = audit(driver=counting, only=("cuda", "workload"))
+    assert (answer.given, log.read_text()) == ("0", "\n")
 
 
 def test_a_variable_that_keeps_a_gpu_build_on_the_cpu_is_a_warning(audit):
