@@ -23,6 +23,7 @@ _BACKENDS = {
     "musa": ("MUSA", ()),
 }
 _RENDERERS = {"nvidia": "an NVIDIA GPU", "amd": "an AMD GPU", "intel": "an Intel GPU"}
+_CUDA_ERROR_NO_DEVICE = 100
 
 
 @dataclass(frozen=True, slots=True)
@@ -114,9 +115,7 @@ def _gpu_for(audit: Audit, facts: Facts, scenario: Scenario, done: Run) -> Gpu |
 def usable_gpus(audit: Audit, facts: Facts, scenario: Scenario) -> list[Gpu]:
     """One GPU of each vendor. NVIDIA's has run the driver's own kernel, so it is not hidden or exclusive."""
     found = []
-    # The probe `cuda` asks the same where there is a GPU, so the two share one turn on it.
-    kernel = driver_canary(scenario, need_device=True)
-    if facts.has_nvidia and (outcome := audit.lab.run(kernel, needed=False)).passed:
+    if facts.has_nvidia and (outcome := try_driver(audit, scenario)).passed:
         listed, index = outcome.facts["cuda.gpus"], outcome.facts["cuda.usable"][0]
         found.append(Gpu("nvidia", listed[index]["name"], index, len(listed)))
     if facts.amd_gpus and not audit.options.no_gpu:
@@ -124,8 +123,14 @@ def usable_gpus(audit: Audit, facts: Facts, scenario: Scenario) -> list[Gpu]:
     return found
 
 
-def driver_canary(scenario: Scenario, **arguments: bool) -> Canary:
-    return Canary(scenario, (Step("cuda", arguments),), "the CUDA driver's kernel", gpu=True)
+def try_driver(audit: Audit, scenario: Scenario) -> Outcome:
+    """The outcome of the CUDA driver's own kernel. That the driver shows no GPU is no failure here."""
+    # With `need_device` it equals the canary of the probe `cuda`, and the two share one turn on the GPU.
+    kernel = Canary(scenario, (Step("cuda", {"need_device": True}),), "the CUDA driver's kernel", gpu=True)
+    outcome = audit.lab.run(kernel, needed=False)
+    if outcome.code == _CUDA_ERROR_NO_DEVICE:
+        return Outcome("unavailable", "the driver shows no GPU", gap="no-hardware")
+    return outcome
 
 
 def _canary(scenario: Scenario, workload: Workload, gpu: Gpu | None, thorough: bool) -> Canary:

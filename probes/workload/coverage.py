@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from envaudit import Audit, Checked, Item, NotChecked, Target
 from envaudit.toolkit import Build, Result, counted, listed, standin
 
-from .canaries import GgmlRun, Run, driver_canary
+from .canaries import GgmlRun, Run, try_driver
 from .facts import Facts
 from .rules import label
 
@@ -68,6 +68,6 @@ def _not_on_gpu(audit: Audit, facts: Facts, target: Target, name: str, for_nvidi
     if audit.options.no_gpu:
         return NotChecked("workload", f"{what}: --no-gpu was given", target.name, "excluded")
     if for_nvidia and facts.has_nvidia:
-        driver = audit.lab.run(driver_canary(standin.bare(target.scenario)), needed=False)
+        driver = try_driver(audit, standin.bare(target.scenario))
         return NotChecked("workload", f"{what}: {driver.detail}", target.name, driver.gap)
     return NotChecked("workload", f"{what}: there is none that it is built for", target.name, "no-hardware")

@@ -73,6 +73,14 @@ def test_the_driver_runs_one_kernel_for_two_probes(audit, tmp_path):
     assert (answer.given, log.read_text()) == ("0", "\n")
 
 
+@pytest.mark.parametrize(("code", "gap"), [(100, "no-hardware"), (999, "partial")])
+def test_a_driver_that_does_not_start_is_asked_once(audit, tmp_path, code, gap):
+    log = tmp_path / "starts"
+    counting = DRIVER.replace("return INIT", f'system("echo >>{log}"); return INIT')
+    answer = audit(f"-DINIT={code}", driver=counting)
+    assert (answer.gaps, log.read_text()) == ([gap], "\n")
+
+
 def test_a_variable_that_keeps_a_gpu_build_on_the_cpu_is_a_warning(audit):
     finding = audit(JAX_PLATFORMS="cpu").one("workload.cpu-fallback")
     assert (finding["severity"], finding["verdict"]) == ("warning", "confirmed")
